@@ -8,11 +8,11 @@ from torch import Tensor
 
 from oodbench import Card, Detector, Reported, Task, require
 
-from .dynamics import Dynamics, initial_state
+from .dynamics import Dynamics, Field, FieldKind, initial_state
 from .embedding import Embedding, EmbeddingKind
 from .fakes import FakeKind, make_fakes
 from .gaussians import ClassGaussians
-from .training import Watcher, orthogonality_error, train
+from .training import LEARNING_RATE, Watcher, orthogonality_error, train
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -56,9 +56,11 @@ class Aros(Detector):
         embedding: EmbeddingKind = "pca",
         components: int = 16,
         unit_length: bool = True,
+        field: FieldKind = "radial",
         horizon: float = 5.0,
         solver_steps: int = 2,
         steps: int = 400,
+        learning_rate: float = LEARNING_RATE,
     ) -> None:
         super().__init__()
         require(0 < beta < 1, "beta must lie between 0 and 1")
@@ -66,12 +68,14 @@ class Aros(Detector):
         require(fakes in get_args(FakeKind), f"fakes must be one of {', '.join(get_args(FakeKind))}")
         require(embedding in get_args(EmbeddingKind), f"embedding must be one of {', '.join(get_args(EmbeddingKind))}")
         require(components >= 2, "components must be 2 or more")
-        require(horizon > 0, "horizon must be above 0")
+        require(field in get_args(FieldKind), f"field must be one of {', '.join(get_args(FieldKind))}")
+        require(horizon > 0 and learning_rate > 0, "horizon and learning_rate must be above 0")
         require(solver_steps >= 1 and steps >= 1, "solver_steps and steps must be 1 or more")
         self.beta, self.gamma1, self.gamma2, self.gamma3 = beta, gamma1, gamma2, gamma3
         self.fakes, self.outliers, self.orthogonal = fakes, outliers, orthogonal
         self.embedding, self.components, self.unit_length = embedding, components, unit_length
-        self.horizon, self.solver_steps, self.steps = horizon, solver_steps, steps
+        self.field, self.horizon, self.solver_steps = field, horizon, solver_steps
+        self.steps, self.learning_rate = steps, learning_rate
 
     def build(self, task: Task) -> None:
         self.backbone = task.backbone
@@ -84,7 +88,9 @@ class Aros(Detector):
         )
         classes = len(task.train.labels.unique())
         self.gaussians = ClassGaussians(classes, self.embed.width)
-        self.dynamics = Dynamics(self.embed.width, classes, horizon=self.horizon, solver_steps=self.solver_steps)
+        self.dynamics = Dynamics(
+            self.embed.width, classes, horizon=self.horizon, solver_steps=self.solver_steps, field=self.field
+        )
 
     def fit(self, task: Task, watch: Watcher | None = None) -> None:
         features = task.features(task.train)
@@ -96,11 +102,19 @@ class Aros(Detector):
             fake = make_fakes(self.fakes, real, self.gaussians, self.beta)
         if self.outliers:
             fake = torch.cat([fake, self.embed(task.features(task.outliers.train))])
-        gammas = (self.gamma1, self.gamma2, self.gamma3)
-        steps = _REHEARSAL_STEPS if task.rehearsal else self.steps
-        self.dynamics.field.contract_towards(self.gaussians.means)
+        if isinstance(self.dynamics.field, Field):
+            self.dynamics.field.contract_towards(self.gaussians.means)
         with task.timed("dynamics"):
-            train(self.dynamics, real, fake, gammas=gammas, orthogonal=self.orthogonal, steps=steps, watch=watch)
+            train(
+                self.dynamics,
+                real,
+                fake,
+                gammas=(self.gamma1, self.gamma2, self.gamma3),
+                orthogonal=self.orthogonal,
+                steps=_REHEARSAL_STEPS if task.rehearsal else self.steps,
+                learning_rate=self.learning_rate,
+                watch=watch,
+            )
         with task.diagnosing():
             self.figures = self._diagnose(task)
 

@@ -1,6 +1,7 @@
 """The neural ODE and the binary layer that reads its end point."""
 
 import math
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +10,8 @@ from torchdiffeq import odeint
 
 from .embedding import CLASS_RADIUS
 
+FieldKind = Literal["radial", "perceptron"]
+
 # The state is the embedding and this many zeros. They give fakes a direction to leave in that no class occupies.
 _SPARE_COORDINATES = 2
 _UNITS_PER_CLASS = 4
@@ -16,6 +19,7 @@ _DECAY = 0.02
 # Not learned: training would sharpen the units until the coarse grid no longer follows the field.
 _SHARPNESS = 0.3 / CLASS_RADIUS**2
 _FIRST_HEIGHT = 1 - math.log(_UNITS_PER_CLASS)
+_HIDDEN_UNITS = 128
 
 
 def initial_state(embeddings: Tensor) -> Tensor:
@@ -64,13 +68,32 @@ class Field(nn.Module):
         return responses.softmax(dim=1), responses.logsumexp(dim=1, keepdim=True).neg().sigmoid()
 
 
+class Perceptron(nn.Module):
+    """The usual field of a neural ODE, with one hidden layer: h(z) = outer(tanh(inner(z))) - decay * z."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.inner, self.outer = nn.Linear(width, _HIDDEN_UNITS), nn.Linear(_HIDDEN_UNITS, width)
+
+    def forward(self, z: Tensor) -> Tensor:
+        return self.outer(self.inner(z).tanh()) - _DECAY * z
+
+    def jacobian(self, z: Tensor) -> Tensor:
+        slopes = 1 - self.inner(z).tanh().square()
+        of_layers = (self.outer.weight * slopes[:, None]) @ self.inner.weight
+        return of_layers - _DECAY * torch.eye(z.shape[1], dtype=z.dtype, device=z.device)
+
+
 class Dynamics(nn.Module):
     """Maps embeddings to the log-odds of being fake."""
 
-    def __init__(self, width: int, classes: int, *, horizon: float, solver_steps: int) -> None:
+    def __init__(
+        self, width: int, classes: int, *, horizon: float, solver_steps: int, field: FieldKind = "radial"
+    ) -> None:
         super().__init__()
-        self.field = Field(width + _SPARE_COORDINATES, classes)
-        self.binary = nn.Linear(width + _SPARE_COORDINATES, 2)
+        state = width + _SPARE_COORDINATES
+        self.field = Field(state, classes) if field == "radial" else Perceptron(state)
+        self.binary = nn.Linear(state, 2)
         self.binary.weight = nn.Parameter(pad(torch.eye(_SPARE_COORDINATES), (width, 0)))
         self.times = nn.Buffer(torch.linspace(0, horizon, solver_steps + 1), persistent=False)
 

@@ -8,19 +8,19 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from oodbench import progress
 
-from .dynamics import Dynamics, Field, initial_state
+from .dynamics import Dynamics, Field, Perceptron, initial_state
 
+LEARNING_RATE = 0.02
 _PAIRS = 64
 # A Jacobian costs as much as `width` passes through the field, so only some pairs of each batch get one.
 _JACOBIAN_PAIRS = 8
-_LEARNING_RATE = 0.02
 _ORTHOGONALITY_WEIGHT = 10.0
 
 #: Is given the number of steps taken, and the last batch's cross-entropy and whole loss.
 Watcher = Callable[[int, Tensor, Tensor], None]
 
 
-def stability_terms(field: Field, z: Tensor) -> Tensor:
+def stability_terms(field: Field | Perceptron, z: Tensor) -> Tensor:
     """The three terms that gamma1, gamma2 and gamma3 weigh: rest, a negative diagonal, and a dominant diagonal."""
     jacobian = field.jacobian(z[: 2 * _JACOBIAN_PAIRS])
     diagonal = jacobian.diagonal(dim1=1, dim2=2)
@@ -40,9 +40,10 @@ def train(
     gammas: tuple[float, float, float],
     orthogonal: bool,
     steps: int,
+    learning_rate: float = LEARNING_RATE,
     watch: Watcher | None = None,
 ) -> None:
-    optimiser = torch.optim.Adam(dynamics.parameters(), _LEARNING_RATE, fused=True)
+    optimiser = torch.optim.Adam(dynamics.parameters(), learning_rate, fused=True)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
     weights, is_fake = real.new_tensor(gammas), real.new_tensor([0, 1]).repeat(_PAIRS)
     for step in progress.track(range(steps), "Training the dynamics"):

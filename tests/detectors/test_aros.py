@@ -79,9 +79,11 @@ def test_a_fit_repeats_exactly_and_survives_pickling(digits_task, x):
         "embedding": "logits",
         "components": 5,
         "unit_length": False,
+        "field": "perceptron",
         "horizon": 2.0,
         "solver_steps": 1,
         "steps": 5,
+        "learning_rate": 0.001,
     }.items(),
     ids=lambda setting: setting[0],
 )
@@ -136,7 +138,9 @@ def test_a_rehearsal_copes_with_degenerate_features(embedding, classes, width, s
         {"fakes": "pink"},
         {"embedding": "x"},
         {"components": 1},
+        {"field": "magnetic"},
         {"horizon": 0},
+        {"learning_rate": 0},
         {"steps": 0},
     ],
 )

@@ -3,7 +3,7 @@ import math
 import pytest
 import torch
 
-from oodbench_detectors.aros.dynamics import Dynamics, Field, initial_state
+from oodbench_detectors.aros.dynamics import Dynamics, Field, Perceptron, initial_state
 from oodbench_detectors.aros.training import stability_terms, train
 
 
@@ -16,8 +16,9 @@ def stable_share(dynamics, embeddings):
     return (torch.linalg.eigvals(dynamics.field.jacobian(initial_state(embeddings))).real < 0).float().mean()
 
 
-def test_the_closed_form_jacobian_equals_autograds():
-    field, z = Field(5, classes=3).double(), 2 * torch.randn(7, 5).double()
+@pytest.mark.parametrize("make", [lambda: Field(5, classes=3), lambda: Perceptron(5)], ids=["radial", "perceptron"])
+def test_the_closed_form_jacobian_equals_autograds(make):
+    field, z = make().double(), 2 * torch.randn(7, 5).double()
     for parameter in field.parameters():
         torch.nn.init.normal_(parameter)
     expected = torch.autograd.functional.jacobian(lambda points: field(points).sum(0), z).transpose(0, 1)

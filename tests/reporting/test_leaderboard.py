@@ -222,6 +222,11 @@ def test_namesakes_show_the_settings_that_differ():
     assert found == [[("1", "a (beta=1)"), ("2", "a (beta=2)")]]
 
 
+def test_a_setting_that_an_older_namesake_lacks_is_no_difference():
+    found = shown(made("a", beaten(1), settings={"beta": 1}), made("a", beaten(2), settings={"beta": 2, "new": 0}))
+    assert found == [[("1", "a (beta=1)"), ("2", "a (beta=2)")]]
+
+
 @pytest.mark.parametrize(
     "name",
     [HOSTILE, "a: b :c:", "a|b", "a\\|b", "**a** _b_ `c` ~~d~~", "[a](b) ![c](d)", "<b>a</b> &amp;", "a\n# b", "a\\"],
