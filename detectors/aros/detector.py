@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 _REHEARSAL_STEPS = 2
 _DIAGNOSED_IMAGES = 64
 _AS_IN_THE_PAPER = {"embedding": "features", "unit_length": False, "solver_steps": 10}
+#: The paper leaves these open. They did best on the ResNet-18's held-out images.
+_FOR_ALL_FEATURES = _AS_IN_THE_PAPER | {"field": "perceptron", "learning_rate": 0.002}
 
 
 class Aros(Detector):
@@ -41,7 +43,7 @@ class Aros(Detector):
         ),
         reported=(Reported(0.882, "its paper"), Reported(0.930, "its paper", ood="svhn")),
     )
-    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {"medium": _AS_IN_THE_PAPER, "paper": _AS_IN_THE_PAPER}
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {"medium": _FOR_ALL_FEATURES, "paper": _FOR_ALL_FEATURES}
 
     def __init__(
         self,
