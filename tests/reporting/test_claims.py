@@ -63,7 +63,9 @@ def test_only_a_result_on_one_of_the_papers_networks_gives_a_verdict():
     assert re.search(
         r"88\.2 .* 80\.1 .* 100\.0 and 25\.0 .* neither confirms nor refutes", verdict(experiments([small]))
     )
-    assert re.search(r"82\.2 .* 74\.4 .* and 0\.0 .* on resnet18.* fall short", verdict(experiments([small, large])))
+    claim, differences = verdict(experiments([small, large])).split(". ")
+    assert re.search(r"82\.2 .* 74\.4 .* with resnet18; .* and 0\.0 .* fall short", claim)
+    assert re.search(r"1 seed .* epochs of fast adversarial training \(accuracy .* on clean images", differences)
 
 
 def test_an_authors_own_attack_stands_beside_ours():

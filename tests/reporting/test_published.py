@@ -10,6 +10,9 @@ import pytest
 from markdown_it import MarkdownIt
 
 from oodbench import Result
+from oodbench._util.digests import tensors_digest
+from oodbench.models.backbone_files import read_record, saved_backbone
+from oodbench.models.checkpoints import Checkpoint
 from oodbench.results.metrics import half_attacked, metrics
 from oodbench.results.ranks import tables
 from oodbench.results.scores import Scores, sides
@@ -50,6 +53,14 @@ def test_no_constant_noise_or_clamp_of_another_entry_outranks_outlier_at():
             changes = (lambda x, at=level: x.clip(max=at), lambda x, at=level: x.clip(min=at), level.__lt__)
             clamped += [half_attacked_after(change, clean, worst) for change in changes]
     assert 0.52 < max(clamped) < 0.57
+
+
+def test_the_committed_backbone_is_the_one_beneath_the_results_that_name_it():
+    (file,) = (BOARD / "backbones").iterdir()
+    weights = tensors_digest(saved_backbone(Checkpoint.read(file), read_record(file)).state_dict())
+    stored = (Result.load(each) for each in BOARD.glob("*/cifar10-*.json"))
+    backbones = [each.backbone for each in stored if each.backbone and each.backbone.get("file") == file.name]
+    assert {backbone["weights"] for backbone in backbones} == {weights}
 
 
 def test_every_link_of_every_page_leads_somewhere_and_no_heading_is_repeated():

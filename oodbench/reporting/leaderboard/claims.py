@@ -16,7 +16,7 @@ from ...sweeps.suite import Claim, Grid
 from .document import Block, Heading, Paragraph, TextTable, labelled
 from .names import network
 from .sections import GUESSING
-from .sentences import about_backbones
+from .sentences import training_and_accuracy
 
 _MAIN, _BACKBONES = "aros-main", "aros-backbones"
 
@@ -89,19 +89,26 @@ def verdict(found: Sequence[Experiment]) -> str | None:
     chosen, is_papers_network = max(claimed, key=lambda pair: pair[1])
     (clean, *_, worst), result, reported = chosen.rows, chosen.results[0], chosen.reported
     settings = result.detector["settings"]
-    ours = "Our implementation"
+    ours = "implementation"
     if settings.get("embedding") == "pca":
-        ours = f"Our variant, with {settings.get('components')} principal components in place of all features,"
+        ours = f"variant, with {settings.get('components')} principal components in place of all features,"
     claim = (
         f"The AROS paper reports {reported['clean']:.1f} clean and {reported['attacked']:.1f} under attack on "
-        f"{clean['id']} against {clean['ood']}. {ours} gets {percent(clean['auroc'])} and {percent(worst['auroc'])} "
-        f"(95% interval {interval(worst)}) on {network(result)}, with {chosen.extent.replace(', ', ' and ', 1)}"
+        f"{clean['id']} against {clean['ood']}"
     )
+    figures = f"{percent(clean['auroc'])} and {percent(worst['auroc'])} (95% interval {interval(worst)})"
+    extent = chosen.extent.replace(", ", " and ", 1)
     if not is_papers_network:
-        return f"{claim}. No result here is on one of the paper's networks, so this neither confirms nor refutes it."
+        return (
+            f"{claim}. Our {ours} gets {figures} on {network(result)}, with {extent}. No result here is on one of the "
+            "paper's networks, so this neither confirms nor refutes it."
+        )
     holds = "reach" if 100 * worst["auroc_ci"][1] >= reported["attacked"] else "fall short of"
-    ending = f"That is the architecture of the paper's figure, and our scores {holds} it."
-    return " ".join([f"{claim}.", ending, *about_backbones(chosen.results)])
+    return (
+        f"{claim} with {network(result)}; on the same architecture our {ours} gets {figures}, so our scores {holds} "
+        f"the claim. Our run has {extent}, a field of our choice, since the paper's appendix gives none, and a "
+        f"backbone with {training_and_accuracy(chosen.results)}, where the paper trains against PGD-10."
+    )
 
 
 def against_measurements(found: Sequence[Experiment]) -> list[Block]:

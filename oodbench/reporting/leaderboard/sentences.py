@@ -67,16 +67,31 @@ def about_sets(sets: Iterable[TestSet]) -> list[str]:
     return [f"In {listed(of)}: {note}" for note, of in names.items()]
 
 
+def training_and_accuracy(results: Sequence[Result]) -> str:
+    """Of the trained backbones of one recipe, as a phrase."""
+    return _training(results) + (f" (accuracy {accuracy})" if (accuracy := _accuracy(results)) else "")
+
+
 def _about_backbone(results: Sequence[Result]) -> str:
-    backbones = [result.backbone or {} for result in results]
-    first, model = backbones[0], backbones[0].get("model", {})
+    first = results[0].backbone or {}
+    model = first.get("model", {})
     sentence = f"The backbone for {results[0].train['name']} is {first['architecture']}"
     sentence += f" from {origin}" if (origin := model.get("checkpoint") or first.get("file")) else ""
     if first["epochs"]:
-        training = _TRAININGS.get(first["training"], f"{first['training']} training")
-        sentence += f", after {counted(first['epochs'], 'epoch')} of {training}"
+        sentence += f", after {_training(results)}"
     else:
         sentence += ", with a new last layer" if model.get("new_head") else ", as it was given"
+    return sentence + (f". Its accuracy is {accuracy}." if (accuracy := _accuracy(results)) else ".")
+
+
+def _training(results: Sequence[Result]) -> str:
+    first = results[0].backbone or {}
+    training = _TRAININGS.get(first["training"], f"{first['training']} training")
+    return f"{counted(first['epochs'], 'epoch')} of {training}"
+
+
+def _accuracy(results: Sequence[Result]) -> str:
+    backbones = [result.backbone or {} for result in results]
 
     def span(kind: str) -> str:
         found = [
@@ -84,6 +99,6 @@ def _about_backbone(results: Sequence[Result]) -> str:
         ]
         return " to ".join(dict.fromkeys(f"{percent(end(found))}%" for end in (min, max))) if found else ""
 
-    threat = Threat(norm=first.get("norm", "linf"), eps=first.get("eps") or Threat.eps)
+    threat = Threat(norm=backbones[0].get("norm", "linf"), eps=backbones[0].get("eps") or Threat.eps)
     robust = f", and {span('robust')} under PGD-10 at {threat}" if span("robust") else ""
-    return sentence + (f". Its accuracy is {span('clean')} on clean images{robust}." if span("clean") else ".")
+    return f"{span('clean')} on clean images{robust}" if span("clean") else ""
