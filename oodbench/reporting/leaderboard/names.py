@@ -1,6 +1,6 @@
 """Short names for an entry and for what it was trained with."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from ...api.threat import Threat
@@ -19,8 +19,9 @@ def entry_names(entries: Sequence[Entry]) -> dict[Entry, str]:
     for name, group in namesakes.items():
         traits = {entry: _traits(entry.result) for entry in group}
         # A setting that a detector gained after a result was stored says nothing against that result.
-        values = Counter(key for key, _ in {(key, repr(own[key])) for own in traits.values() for key in own})
-        varying = {key for key, count in values.items() if count > 1} | {"train_eps"}
+        keys = {key for own in traits.values() for key in own}
+        varying = {key for key in keys if len({repr(own[key]) for own in traits.values() if key in own}) > 1}
+        varying.add("train_eps")
         twins: dict[tuple[str, ...], list[Entry]] = defaultdict(list)
         for entry, own in traits.items():
             marks = [f"{key}={value}" for key, value in own.items() if key in varying]
