@@ -15,7 +15,7 @@ _MOMENTUM = 0.85
 class Muon(Optimizer):
     """Unlike the authors' and PyTorch's, it takes filters, and `rate` is a step's length as a share of the weight's."""
 
-    def __init__(self, weights: Iterable[Tensor], rate: float, dtype: torch.dtype) -> None:
+    def __init__(self, weights: Iterable[Tensor], rate: float, dtype: torch.dtype = torch.float32) -> None:
         super().__init__(weights, {"lr": rate})
         self._dtype = dtype
 
