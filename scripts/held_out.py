@@ -14,7 +14,7 @@ import oodbench
 from oodbench._util.cache import Cache
 from oodbench._util.files import cache_directory, data_directory
 from oodbench.data.loading import Data, hold_out
-from oodbench.data.overlap import without_overlap
+from oodbench.evaluation.image_sets import name_outliers, outlier_loader
 from oodbench.results.wording import percent
 
 
@@ -35,9 +35,8 @@ parser.add_argument("--samples", type=int, default=128)
 options = vars(parser.parse_args())
 
 inside = Data.named("cifar10", data_directory(None), Cache(cache_directory(None)))
-outside, train = inside.beside(inside.source.default_outliers), inside.load("train")
-images = without_overlap(outside.load_training(train.shape, like=train.decoding), outside, inside, train.classes)
-outliers, unseen = (TensorDataset(part.images(slice(None))) for part in hold_out(images))
+outside = outlier_loader(name_outliers(inside, None, ()), inside, inside.load("train").shape, ())()
+outliers, unseen = (TensorDataset(part.images(slice(None))) for part in (outside.train, outside.validation))
 
 print("| `--set` | Clean | Half attacked | Attacked |\n|---|--:|--:|--:|")
 for variant in options.pop("variants"):
