@@ -8,7 +8,7 @@ from torch import Tensor
 
 from oodbench import Card, Detector, Reported, Task, require
 
-from .dynamics import Dynamics, Field, FieldKind, initial_state
+from .dynamics import Dynamics, FieldKind, initial_state
 from .embedding import Embedding, EmbeddingKind
 from .fakes import FakeKind, make_fakes
 from .gaussians import ClassGaussians
@@ -21,9 +21,14 @@ if TYPE_CHECKING:
 
 _REHEARSAL_STEPS = 2
 _DIAGNOSED_IMAGES = 64
-_AS_IN_THE_PAPER = {"embedding": "features", "unit_length": False, "solver_steps": 10}
-#: The paper leaves these open. They did best on the ResNet-18's held-out images.
-_FOR_ALL_FEATURES = _AS_IN_THE_PAPER | {"field": "perceptron", "learning_rate": 0.002}
+#: The paper leaves the field and its rate open. These did best on the ResNet-18's held-out images.
+_FOR_ALL_FEATURES = {
+    "embedding": "features",
+    "unit_length": False,
+    "solver_steps": 10,
+    "field": "perceptron",
+    "learning_rate": 0.002,
+}
 
 
 class Aros(Detector):
@@ -104,8 +109,7 @@ class Aros(Detector):
             fake = make_fakes(self.fakes, real, self.gaussians, self.beta)
         if self.outliers:
             fake = torch.cat([fake, self.embed(task.features(task.outliers.train))])
-        if isinstance(self.dynamics.field, Field):
-            self.dynamics.field.contract_towards(self.gaussians.means)
+        self.dynamics.start(self.gaussians.means)
         with task.timed("dynamics"):
             train(
                 self.dynamics,

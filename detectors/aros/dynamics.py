@@ -97,6 +97,11 @@ class Dynamics(nn.Module):
         self.binary.weight = nn.Parameter(pad(torch.eye(_SPARE_COORDINATES), (width, 0)))
         self.times = nn.Buffer(torch.linspace(0, horizon, solver_steps + 1), persistent=False)
 
+    def start(self, means: Tensor) -> None:
+        """Set the first weights from the classes' mean embeddings. A perceptron keeps its random ones."""
+        if isinstance(self.field, Field):
+            self.field.contract_towards(means)
+
     def forward(self, embeddings: Tensor) -> Tensor:
         real, fake = self.outputs(embeddings).unbind(dim=1)
         return fake - real
