@@ -166,6 +166,12 @@ def test_another_recipe_outliers_settings_attack_or_training_budget_is_no_furthe
         assert len(set(table)) == 2
 
 
+def test_a_part_of_a_set_of_outliers_is_told_from_the_whole():
+    part, whole = (replace(seeded(n, 1), outliers={"name": "noise", "images": 9 * 1000**n}) for n in (0, 1))
+    (table,) = shown(part, whole, columns=("Detector", "Outliers"))
+    assert sorted(table) == [("a", "noise (9)"), ("a", "noise (9,000)")]
+
+
 def test_an_experiment_is_no_entry_but_its_attack_counts():
     made("a", beaten(2), attack="new").save("board/experiments"), made("b", beaten(0)).save("board/experiments")
     ((row, _),) = cells(written(made("a", beaten(1))))

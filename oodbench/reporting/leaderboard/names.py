@@ -53,7 +53,8 @@ def short_backbone(result: Result) -> str:
 
 
 def short_outliers(result: Result) -> str:
-    return result.outliers["name"] if result.outliers else "none"
+    """With their number, since a copy of a set may hold only a part of it."""
+    return f"{result.outliers['name']} ({result.outliers['images']:,})" if result.outliers else "none"
 
 
 def _traits(result: Result) -> Mapping[str, object]:
