@@ -7,8 +7,10 @@ attacked, and wholly attacked by ten annealed steps of PGD.
 """
 
 import argparse
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from torch.utils.data import TensorDataset
+import numpy as np
 
 import oodbench
 from oodbench._util.cache import Cache
@@ -36,7 +38,10 @@ options = vars(parser.parse_args())
 
 inside = Data.named("cifar10", data_directory(None), Cache(cache_directory(None)))
 outside = outlier_loader(name_outliers(inside, None, ()), inside, inside.load("train").shape, ())()
-outliers, unseen = (TensorDataset(part.images(slice(None))) for part in (outside.train, outside.validation))
+folder = TemporaryDirectory()
+outliers, unseen = Path(folder.name, "outliers.npy"), Path(folder.name, "unseen.npy")
+for file, part in ((outliers, outside.train), (unseen, outside.validation)):
+    np.save(file, (255 * part.images()).round().byte().numpy())
 
 print("| `--set` | Clean | Half attacked | Attacked |\n|---|--:|--:|--:|")
 for variant in options.pop("variants"):
