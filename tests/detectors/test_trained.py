@@ -89,6 +89,31 @@ def test_outliers_get_the_last_class_and_every_image_is_attacked(detector, task_
     assert Threat().distance(seen["found"], seen["x"]).tolist() == pytest.approx([0.1] * 128, abs=1e-6)
 
 
+def test_the_pairwise_loss_is_the_mean_over_every_pair_of_an_id_image_and_an_outlier(task_at, monkeypatch):
+    odds = torch.tensor([0.0] * 64 + [1.0] * 16 + [-2.0] * 48)
+    monkeypatch.setattr(OutlierAT, "log_odds", lambda self, features: odds[: len(features)])
+    without, doubled = (first_loss(OutlierAT(pair_weight=weight), task_at(0)) for weight in (0, 2))
+    expected = math.log(1 + math.exp(-1)) / 4 + 3 * math.log(1 + math.exp(2)) / 4
+    assert doubled - without == pytest.approx(2 * expected, rel=1e-4)
+
+
+@pytest.mark.parametrize(("rate", "ranks"), [(0, [{1, 2, 4}]), (0.01, [{1, 2}, {4}])])
+def test_each_weight_has_one_optimiser_and_muon_takes_the_filters(rate, ranks, task_at):
+    (detector := OutlierAT(muon_rate=rate)).build(task_at(0))
+    weights = [each.param_groups[0]["params"] for each in detector.optimisers(detector)]
+    assert [{weight.ndim for weight in own} for own in weights] == ranks
+    assert sum(map(len, weights)) == len(list(detector.parameters()))
+
+
+@pytest.mark.parametrize("varies", [True, False])
+def test_outliers_are_varied_unless_that_is_turned_off(varies, task_at):
+    trainer = Trainer(task_at(0), steps=1)
+    with seeded(0):
+        plain = trainer.outliers()
+    with seeded(0):
+        assert torch.equal(OutlierAT(vary_outliers=varies).outlier_batch(trainer), plain) != varies
+
+
 def test_outlier_at_beats_msp_under_attack():
     options = {"ood": "digits-ood", "attack": "pgd5", "eps": 0.1, "samples": 128}
     ours, msp = quick_run("outlier-at", set={"steps": 60}, **options), quick_run("msp", **options)
