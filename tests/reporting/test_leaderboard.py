@@ -88,6 +88,12 @@ def test_a_constant_wins_the_worst_case_but_not_the_rank_and_is_never_recommende
     assert "is plain. At 50.0 half attacked, it does not beat guessing" in written(sampled("plain", range(100)))
 
 
+def test_a_sentence_names_the_backbone_of_a_detector_that_has_two():
+    small, large = seeded(0, 2), seeded(1, 1)
+    page = written(small, replace(large, backbone=large.backbone | {"architecture": "resnet18"}))
+    assert "a on resnet18 leads" in page and "cannot tell a on small-cnn from it" in page
+
+
 @pytest.mark.parametrize("weakness", [{"attack": "pgd2"}, {"version": 0}, {"audit": False}, {"eot": 1}], ids=str)
 def test_a_weak_attack_never_wins(weakness):
     assert shown(made("spared", beaten(0), **weakness), made("tried", beaten(3))) == [

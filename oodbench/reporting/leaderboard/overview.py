@@ -1,5 +1,6 @@
 """The leaderboard's first page: a few sentences that answer its question, and the tables."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -7,6 +8,7 @@ from ...results.ranks import Entry
 from ...results.wording import interval, percent
 from .claims import Experiment, against_measurements, verdict
 from .document import Block, Bullets, Heading, Paragraph, Picture, Span, Text, TextTable, labelled
+from .names import network
 from .sections import HALF, WORDS, WORST, Line, Section, comparison, flag_meanings
 from .sentences import listed
 
@@ -111,13 +113,22 @@ def plot_file(section: Section) -> str:
     return f"plots/{section.anchor}.svg"
 
 
+def _spoken_names(section: Section) -> dict[Entry, str]:
+    """A sentence has no column for the backbone, so it names that of a detector which has several."""
+    uses = Counter(each.name for each in section.listings)
+    return {
+        each.entry: each.name if uses[each.name] == 1 else f"{each.name} on {network(each.entry.result)}"
+        for each in section.listings
+    }
+
+
 def _leader(section: Section) -> Text:
-    first, names = section.listings[0], {each.entry: each.name for each in section.listings}
+    first, names = section.listings[0], _spoken_names(section)
     table, entry = first.table, first.entry
     tied = [names[other] for other in table.ties[entry]]
     return labelled(
         "The leader",
-        f"On {comparison(table)} at {table.threat}, {first.name} leads with {percent(entry.half['auroc'])} half "
+        f"On {comparison(table)} at {table.threat}, {names[entry]} leads with {percent(entry.half['auroc'])} half "
         f"attacked (95% interval {interval(entry.half)}) and {percent(entry.worst['auroc'])} in the worst case."
         + (f" A paired test cannot tell {listed(tied)} from it." if tied else "")
         + (" It cannot be told from guessing even with no attack." if _is_uninformative(entry) else ""),
@@ -126,7 +137,8 @@ def _leader(section: Section) -> Text:
 
 def _against_guessing(sections: Sequence[Section]) -> Text:
     def beating(section: Section, column: str) -> list[str]:
-        return [line.cells["Detector"] for line in section.lines if column in line.marked]
+        names = _spoken_names(section)
+        return [names[line.listing.entry] for line in section.lines if line.listing and column in line.marked]
 
     def who(names: Sequence[str]) -> str:
         return f"{listed(names)} beat{'' if names[1:] else 's'}" if names else "no entry beats"
@@ -148,7 +160,7 @@ def _without_outliers(section: Section) -> list[Text]:
         if (entry := listing.entry).is_ranked and not entry.result.outliers and not _is_uninformative(entry):
             how = "beats" if entry.beats_guessing(entry.half) else "does not beat"
             sentence = (
-                f"The best detector there that needs no outliers to learn from is {listing.name}. At "
+                f"The best detector there that needs no outliers to learn from is {_spoken_names(section)[entry]}. At "
                 f"{percent(entry.half['auroc'])} half attacked, it {how} guessing."
             )
             return [labelled("Without outliers", sentence)]
