@@ -22,7 +22,7 @@ jobs:
         suites:
           # Its slowest detectors come last, so they are the ones that a job out of time leaves out.
           - cifar10
-          - cifar100 digits aros-backdoors aros-released ross
+          - cifar100 digits aros-backdoors aros-released ross outlier-at
           - aros-main aros-times aros-l2 aros-16-255 aros-autoattack aros-transfer aros-advrad
           - aros-beta aros-gamma aros-fakes aros-outliers aros-orthogonal aros-open-set aros-corruptions
     steps:
