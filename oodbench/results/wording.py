@@ -1,5 +1,6 @@
 """Phrases that the terminal and the leaderboard share."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -79,8 +80,10 @@ def bracket(rows: Sequence[Mapping[str, Any]]) -> str | None:
     """For the rows of one OOD set, if the detector proves bounds."""
     if not (proved := next((row for row in rows if row["attack"] == "certified"), None)):
         return None
+    # Rounded down, or 49.96 would read as a proof of 50.
+    least = math.floor(round(1000 * proved["auroc"], 6)) / 1000
     return (
-        f"Against {proved['ood']}, the true worst case lies between {percent(proved['auroc'])}, which the detector's "
+        f"Against {proved['ood']}, the true worst case lies between {percent(least)}, which the detector's "
         f"own bounds certify, and {percent(rows[-1]['auroc'])}, the lowest that was found."
     )
 

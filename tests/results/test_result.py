@@ -9,6 +9,7 @@ from made_results import HOSTILE, beaten, made, sampled, unattacked
 from oodbench import OodbenchError, Result
 from oodbench.reporting.leaderboard.markdown import render
 from oodbench.results.result import Scores
+from oodbench.results.wording import bracket
 from runs import quick_run
 
 FORMAT_1 = Path(__file__).with_name("format-1.json")
@@ -124,6 +125,11 @@ def test_notes_are_printed_and_a_backbone_without_gradients_has_no_robust_accura
     backbone = base.backbone | {"notes": ["It is cropped."], "accuracy": {"clean": 0.5, "robust": None}}
     result = replace(base, backbone=backbone, detector=base.detector | {"notes": ["It has no labels."]})
     assert "50.0% clean\nIt is cropped.\nIt has no labels." in str(Result.load(result.save("board")))
+
+
+@pytest.mark.parametrize(("auroc", "said"), [(0.4996, "49.9"), (0.5, "50.0"), (0.57, "57.0")])
+def test_a_certified_figure_is_never_rounded_up(auroc, said):
+    assert f"between {said}," in bracket([{"attack": "certified", "ood": "x", "auroc": auroc}, {"auroc": 0.6}])
 
 
 def test_certified_bounds_are_a_row_that_never_enters_the_worst_case():
