@@ -30,7 +30,15 @@ class OutlierAT(OutlierClass):
         offers="the outlier logit less each class's",
     )
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
-        "medium": {"odds_weight": 0.0, "pair_weight": 2.0, "muon_rate": 0.01, "vary_outliers": False, "steps": 600},
+        # Against one step of attack, the ResNet-18 overfits catastrophically.
+        "medium": {
+            "odds_weight": 0.0,
+            "pair_weight": 2.0,
+            "muon_rate": 0.004,
+            "vary_outliers": False,
+            "steps": 300,
+            "attack_steps": 2,
+        },
         "paper": {"steps": 20_000, "batch_size": 128, "outlier_batch_size": 128, "attack_steps": 10},
     }
 
