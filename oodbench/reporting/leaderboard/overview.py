@@ -114,12 +114,13 @@ def plot_file(section: Section) -> str:
 
 
 def _spoken_names(section: Section) -> dict[Entry, str]:
-    """A sentence has no column for the backbone, so it names that of a detector which has several."""
-    uses = Counter(each.name for each in section.listings)
-    return {
-        each.entry: each.name if uses[each.name] == 1 else f"{each.name} on {network(each.entry.result)}"
-        for each in section.listings
-    }
+    """A sentence has no column for the backbone, so each entry gets the shortest name that no other could have."""
+    choices = {}
+    for each in section.listings:
+        detector, on = each.entry.result.detector["name"], f" on {network(each.entry.result)}"
+        choices[each.entry] = detector, detector + on, each.name, each.name + on
+    uses = Counter(name for names in choices.values() for name in set(names))
+    return {entry: next((name for name in names if uses[name] == 1), names[2]) for entry, names in choices.items()}
 
 
 def _leader(section: Section) -> Text:
