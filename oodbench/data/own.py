@@ -26,6 +26,7 @@ from .parquet import find_among, parquet_files, parquet_split, shards_named
 from .source import NO_LABEL, SPLIT_NAMES, Contents, DataSource, Numbers, Split, SplitName
 
 _LABEL_KEYS = ("label", "fine_label", "labels", "target", "class", "y")
+_END = object()
 
 
 class OwnData(DataSource):
@@ -110,8 +111,8 @@ class TorchData(OwnData):
             for number in itertools.count():
                 # A random transform must give the same image each time that the set is gone through.
                 with seeded(derive_seed("item", number)):
-                    item = next(items, None)
-                if item is None:
+                    item = next(items, _END)
+                if item is _END:
                     return
                 yield _record(item, f"Item {number} of {self.name}")
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from torch.utils.data import IterableDataset, TensorDataset
+from torch.utils.data import IterableDataset, Subset, TensorDataset
 
 from data_files import pictures, write_parquet
 from oodbench import OodbenchError
@@ -88,6 +88,11 @@ def test_a_changed_torch_data_set_is_read_again(named):
 def test_a_normalised_torch_data_set_is_refused(named):
     with pytest.raises(OodbenchError, match=r"Item 0 of TensorDataset.*backbone\.mean"):
         named(TensorDataset(torch.tensor(FIRST / 64 - 2))).load("test")
+
+
+def test_a_missing_item_of_a_torch_data_set_is_an_error_and_not_its_end(named):
+    with pytest.raises(OodbenchError, match="Item 2 of Subset holds a NoneType"):
+        named(Subset([*BYTES[:2], None, *BYTES[2:]], range(6))).load("test")
 
 
 def smooth(count, height, width):
