@@ -18,7 +18,9 @@ def seeded(seed: int) -> Iterator[None]:
     try:
         random.seed(seed)
         np.random.seed(seed % 2**32)
-        torch.manual_seed(seed)
+        # Not torch.manual_seed, which also formats a slow stack trace for each other kind of accelerator.
+        torch.default_generator.manual_seed(seed)
+        torch.cuda.manual_seed_all(seed)
         yield
     finally:
         random.setstate(python_state)
