@@ -10,6 +10,7 @@ from .rows import Row
 from .scores import TestSet
 from .wording import (
     advice,
+    auroc,
     backbone_summary,
     backbone_warnings,
     bracket,
@@ -59,10 +60,10 @@ def table(result: Record, ood: TestSet, style: str = "simple") -> str:
     """`style` is one of tabulate's formats."""
 
     def cells(row: Row) -> dict[str, str]:
-        partly = {title: percent(row[key]["auroc"]) for title, key in _PARTLY_ATTACKED.items()}
+        partly = {title: auroc(row, key) for title, key in _PARTLY_ATTACKED.items()}
         return {
             "attack": row["attack"],
-            "AUROC": percent(row["auroc"]),
+            "AUROC": auroc(row),
             "95% interval": interval(row),
             **(partly if result.attacks else {}),
             **{title: percent(row[key]) for title, key in _FURTHER.items()},

@@ -16,9 +16,17 @@ def interval(row: Mapping[str, Any]) -> str:
     return " to ".join(map(percent, row["auroc_ci"]))
 
 
-def with_deviation(row: Mapping[str, Any]) -> str:
+def auroc(row: Mapping[str, Any], part: str | None = None) -> str:
+    """The row's AUROC, or that of a `part` of it such as `id_only`."""
+    fraction = (row[part] if part else row)["auroc"]
+    # A proof is rounded down, or 49.96 would read as a proof of 50.
+    return percent(math.floor(round(1000 * fraction, 6)) / 1000 if row.get("attack") == "certified" else fraction)
+
+
+def with_deviation(row: Mapping[str, Any], part: str | None = None) -> str:
     """A mean over seeds."""
-    return percent(row["auroc"]) + ("" if row["auroc_sd"] is None else f" ± {percent(row['auroc_sd'])}")
+    deviation = (row[part] if part else row)["auroc_sd"]
+    return auroc(row, part) + ("" if deviation is None else f" ± {percent(deviation)}")
 
 
 def duration(seconds: float) -> str:
@@ -80,11 +88,9 @@ def bracket(rows: Sequence[Mapping[str, Any]]) -> str | None:
     """For the rows of one OOD set, if the detector proves bounds."""
     if not (proved := next((row for row in rows if row["attack"] == "certified"), None)):
         return None
-    # Rounded down, or 49.96 would read as a proof of 50.
-    least = math.floor(round(1000 * proved["auroc"], 6)) / 1000
     return (
-        f"Against {proved['ood']}, the true worst case lies between {percent(least)}, which the detector's "
-        f"own bounds certify, and {percent(rows[-1]['auroc'])}, the lowest that was found."
+        f"Against {proved['ood']}, the true worst case lies between {auroc(proved)}, which the detector's "
+        f"own bounds certify, and {auroc(rows[-1])}, the lowest that was found."
     )
 
 

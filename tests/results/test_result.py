@@ -9,7 +9,7 @@ from made_results import HOSTILE, beaten, made, sampled, unattacked
 from oodbench import OodbenchError, Result
 from oodbench.reporting.leaderboard.markdown import render
 from oodbench.results.result import Scores
-from oodbench.results.wording import bracket
+from oodbench.results.wording import bracket, with_deviation
 from runs import quick_run
 
 FORMAT_1 = Path(__file__).with_name("format-1.json")
@@ -129,7 +129,10 @@ def test_notes_are_printed_and_a_backbone_without_gradients_has_no_robust_accura
 
 @pytest.mark.parametrize(("auroc", "said"), [(0.4996, "49.9"), (0.5, "50.0"), (0.57, "57.0")])
 def test_a_certified_figure_is_never_rounded_up(auroc, said):
-    assert f"between {said}," in bracket([{"attack": "certified", "ood": "x", "auroc": auroc}, {"auroc": 0.6}])
+    figure = {"auroc": auroc, "auroc_sd": None}
+    row = {"attack": "certified", "ood": "x", "half_attacked": figure, **figure}
+    assert f"between {said}," in bracket([row, {"auroc": 0.6}])
+    assert with_deviation(row) == with_deviation(row, "half_attacked") == said
 
 
 def test_certified_bounds_are_a_row_that_never_enters_the_worst_case():

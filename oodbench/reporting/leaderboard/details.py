@@ -10,7 +10,7 @@ from urllib.parse import quote
 from ...results.ranks import Entry
 from ...results.result import Result
 from ...results.rows import Row
-from ...results.wording import bracket, counted, duration, interval, own_training, percent, with_deviation
+from ...results.wording import auroc, bracket, counted, duration, interval, own_training, percent, with_deviation
 from .cards import described, from_manual, reported
 from .document import Block, Bullets, Command, Heading, Paragraph, Span, Text, TextTable, labelled
 from .sections import CLEAN, HALF, Listing, Section, comparison, flag_meanings, image_counts
@@ -59,8 +59,8 @@ def _figures(entry: Entry) -> TextTable:
         some = f" ({row['seeds']} of {len(entry.runs)} seeds)" if row["seeds"] < len(entry.runs) else ""
         found = {"Attack": row["attack"] + some, "AUROC": with_deviation(row), "95% interval": interval(row)}
         if entry.is_attacked:
-            found[HALF] = with_deviation(row["half_attacked"])
-            found |= {"ID only": percent(row["id_only"]["auroc"]), "OOD only": percent(row["ood_only"]["auroc"])}
+            found[HALF] = with_deviation(row, "half_attacked")
+            found |= {"ID only": auroc(row, "id_only"), "OOD only": auroc(row, "ood_only")}
         found["FPR95"] = percent(row["fpr95_id_positive"])
         cost = {"Gradients": f"{row['gradients_per_image']:,.0f}", "Queries": f"{row['queries_per_image']:,.0f}"}
         return found | (cost if entry.is_attacked else {})

@@ -12,6 +12,7 @@ from ...results.metrics import Sides, metrics
 from ...results.result import Result, Scores, TestSet
 from ...results.wording import (
     advice,
+    auroc,
     backbone_summary,
     backbone_warnings,
     interval,
@@ -178,16 +179,16 @@ def _curves(
 def _row(row: Mapping[str, Any], is_attacked: bool) -> dict[str, str]:
     cells = {
         "Attack": row["attack"],
-        "AUROC": percent(row["auroc"]),
+        "AUROC": auroc(row),
         "95% interval": interval(row),
         "FPR95, ID positive": percent(row["fpr95_id_positive"]),
     }
     if not is_attacked:
         return cells
     return cells | {
-        "Half attacked": percent(row["half_attacked"]["auroc"]),
-        "ID only": percent(row["id_only"]["auroc"]),
-        "OOD only": percent(row["ood_only"]["auroc"]),
+        "Half attacked": auroc(row, "half_attacked"),
+        "ID only": auroc(row, "id_only"),
+        "OOD only": auroc(row, "ood_only"),
         "Gradients an image": f"{row['gradients_per_image']:,.0f}",
         "Queries an image": f"{row['queries_per_image']:,.0f}",
     }
