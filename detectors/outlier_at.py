@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 from torch.optim import Optimizer
@@ -12,6 +11,7 @@ from oodbench import Card, require
 from oodbench.training import Muon, Trainer
 
 from .shared.classifier import OutlierClass
+from .shared.losses import misordered
 from .shared.views import varied
 
 
@@ -61,19 +61,15 @@ class OutlierAT(OutlierClass):
         self.muon_rate, self.vary_outliers = muon_rate, vary_outliers
 
     def optimisers(self, learner: nn.Module) -> list[Optimizer]:
-        filters = [weight for weight in learner.parameters() if weight.ndim == 4]
+        filters, rest = Muon.split(learner.parameters())
         if not (self.muon_rate and filters):
             return super().optimisers(learner)
-        rest = nn.ParameterList(weight for weight in learner.parameters() if weight.ndim != 4)
-        return [*super().optimisers(rest), Muon(filters, self.muon_rate)]
+        return [*super().optimisers(nn.ParameterList(rest)), Muon(filters, self.muon_rate)]
 
     def loss(self, trainer: Trainer) -> Tensor:
-        (x, labels), outliers = trainer.batch(), self.outlier_batch(trainer)
-        labels = self.with_outliers(labels, len(outliers))
-        attacked = trainer.attack(torch.cat([x, outliers]), self._losses, labels, steps=self.attack_steps)
-        (features,) = trainer.features(attacked)
-        of_id, of_outliers = self.log_odds(features).split([len(x), len(outliers)])
-        return self._losses(features, labels).mean() + self.pair_weight * softplus(of_id[:, None] - of_outliers).mean()
+        features, labels = self.attacked_batch(trainer)
+        odds, is_id = self.log_odds(features), labels < self.backbone.head.out_features
+        return self._losses(features, labels).mean() + self.pair_weight * misordered(odds[is_id], odds[~is_id])
 
     def outlier_batch(self, trainer: Trainer) -> Tensor:
         return varied(trainer.outliers()) if self.vary_outliers else trainer.outliers()

@@ -5,12 +5,13 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy, softplus
+from torch.nn.functional import cross_entropy
 
 from oodbench import Card, Task, Threat
 from oodbench.training import Trainer
 
 from .shared.intervals import IntervalDetector, linear_bounds
+from .shared.losses import misordered
 from .shared.views import varied
 
 
@@ -33,7 +34,7 @@ class OutlierIBP(IntervalDetector):
         def loss(trainer: Trainer, threat: Threat, share: float) -> Tensor:
             x, labels = trainer.batch()
             lower, upper = self.certified_bounds(torch.cat([x, varied(trainer.outliers())]), threat)
-            pairs = softplus(upper[: len(x), None] - lower[len(x) :]).mean()
+            pairs = misordered(upper[: len(x)], lower[len(x) :])
             return pairs + (1 - 0.9 * share) * cross_entropy(self.head(self.trunk(x)), labels)
 
         self.train_bounds(task, self.head, loss)

@@ -112,10 +112,14 @@ class OutlierClass(AdversarialClassifier):
         self.outlier_head = nn.Linear(self.backbone.head.in_features, 1)
 
     def loss(self, trainer: Trainer) -> Tensor:
+        return self._losses(*self.attacked_batch(trainer)).mean()
+
+    def attacked_batch(self, trainer: Trainer) -> tuple[Tensor, Tensor]:
+        """The features and labels of the next ID images and outliers, after the adversary's attack."""
         (x, labels), outliers = trainer.batch(), self.outlier_batch(trainer)
         labels = self.with_outliers(labels, len(outliers))
         attacked = trainer.attack(torch.cat([x, outliers]), self._losses, labels, steps=self.attack_steps)
-        return self._losses(trainer.features(attacked)[0], labels).mean()
+        return trainer.features(attacked)[0], labels
 
     def outlier_batch(self, trainer: Trainer) -> Tensor:
         return trainer.outliers()

@@ -1,7 +1,7 @@
-"""Losses that give one value an image."""
+"""Losses that several detectors share."""
 
 from torch import Tensor
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import cross_entropy, softplus
 
 from oodbench.models import flatness
 
@@ -21,3 +21,8 @@ def to_label_or_uniform(logits: Tensor, labels: Tensor) -> Tensor:
 def divergence(logits: Tensor, moved: Tensor) -> Tensor:
     """KL(softmax(logits) || softmax(moved))."""
     return (logits.softmax(dim=1) * (logits.log_softmax(dim=1) - moved.log_softmax(dim=1))).sum(dim=1)
+
+
+def misordered(of_id: Tensor, of_outliers: Tensor) -> Tensor:
+    """A smooth share of the pairs of an ID image and an outlier in which the ID image has the higher score."""
+    return softplus(of_id[:, None] - of_outliers).mean()

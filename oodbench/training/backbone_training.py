@@ -38,14 +38,14 @@ class BackboneLoss:
         self._backbone = backbone.to(device, memory_format=self._layout).train().requires_grad_()  # type: ignore[call-overload]
         self.bfloat16 = trains_in_bfloat16(recipe, device)
         self._recipe, self._adversary = recipe, Adversary(backbone, bfloat16=self.bfloat16)
-        filters = {weight: None for weight in backbone.parameters() if recipe.optimiser == "muon" and weight.ndim == 4}
-        rest, rate = [weight for weight in backbone.parameters() if weight not in filters], recipe.learning_rate
+        weights, rate = list[Tensor](backbone.parameters()), recipe.learning_rate
+        filters, rest = Muon.split(weights) if recipe.optimiser == "muon" else ([], weights)
         self.optimisers: list[Optimizer] = [
             torch.optim.SGD(rest, rate, momentum=0.9, weight_decay=recipe.weight_decay, nesterov=True)
         ]
         if filters:
             dtype = torch.bfloat16 if self.bfloat16 else torch.float32
-            self.optimisers.append(Muon(list(filters), _MUON_RATE * rate, dtype))
+            self.optimisers.append(Muon(filters, _MUON_RATE * rate, dtype))
 
     def __call__(self, x: Tensor, labels: Tensor) -> Tensor:
         if self._recipe.training != "standard":

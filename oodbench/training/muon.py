@@ -19,6 +19,12 @@ class Muon(Optimizer):
         super().__init__(weights, {"lr": rate})
         self._dtype = dtype
 
+    @staticmethod
+    def split(weights: Iterable[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        """The convolutions' filters, which are for Muon, and the other weights."""
+        weights = list(weights)
+        return [each for each in weights if each.ndim == 4], [each for each in weights if each.ndim != 4]
+
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
         for group in self.param_groups:
