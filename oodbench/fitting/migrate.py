@@ -8,7 +8,7 @@ from .._util.cache import Entry
 from ..config.stored import earlier_settings
 from ..models.load.parametrisations import plain_weights
 
-FORMAT = 3
+FORMAT = 4
 
 
 def migrate(saved: Entry) -> None:
@@ -26,6 +26,8 @@ def migrate(saved: Entry) -> None:
         saved.tensors.setdefault("fitted_on", torch.empty(0, dtype=torch.long))
         if model:
             _migrate_model(saved, model)
+    if version < 4:
+        saved.facts["state"]["halved"] = []
     fitted["detector"]["settings"] |= earlier_settings(fitted["detector"])
 
 

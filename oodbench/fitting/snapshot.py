@@ -31,9 +31,11 @@ def snapshot(detector: nn.Module) -> Entry:
         _ARRAY + name: torch.from_numpy(np.array(value)) for name, value in attributes.items() if _is_array(value)
     }
     models = {_MODEL + name: _model_bytes(value) for name, value in attributes.items() if _holds_model(value)}
+    halved = {name: tensor.half() for name, tensor in tensors.items() if _fits_half_precision(tensor)}
     return Entry(
-        tensors | arrays | models,
+        tensors | halved | arrays | models,
         {
+            "halved": list(halved),
             # A file holds tensors row by row. Another layout, such as channels-last, rounds differently.
             "strides": {name: strides for name, tensor in tensors.items() if (strides := _unusual_strides(tensor))},
             "values": {name: value for name, value in attributes.items() if is_plain(value)},
@@ -56,11 +58,18 @@ def put_back(detector: nn.Module, entry: Entry, task: Task) -> None:
         elif path.startswith(_MODEL):
             assign(detector, path.removeprefix(_MODEL), _opened_model(tensor))
         else:
-            assign(detector, path, _laid_out(tensor, entry.facts["strides"].get(path), task.device))
+            whole = tensor.float() if path in entry.facts["halved"] else tensor
+            assign(detector, path, _laid_out(whole, entry.facts["strides"].get(path), task.device))
     for path, value in entry.facts["values"].items():
         assign(detector, path, value)
     for name, weight in detector.named_parameters():
         weight.requires_grad_(name in entry.facts["trainable"])
+
+
+def _fits_half_precision(tensor: Tensor) -> bool:
+    """Whether half the bytes hold it with no loss, as they hold the reference backbone's weights."""
+    is_usual = (tensor.dtype, tensor.layout) == (torch.float32, torch.strided)
+    return is_usual and torch.equal(tensor.half().float(), tensor)
 
 
 def _unusual_strides(tensor: Tensor) -> list[int] | None:
