@@ -66,7 +66,8 @@ def forget() -> None:
 
 def _features(backbone: Backbone, cache: Cache | None, x: Tensor) -> Tensor:
     compute = partial(Backbone.features, backbone)
-    if torch.is_grad_enabled() or torch.is_autocast_enabled(x.device.type) or not _is_pure(backbone.trunk):
+    # A GPU takes longer to look a batch up than to pass it.
+    if not x.is_cpu or torch.is_grad_enabled() or torch.is_autocast_enabled("cpu") or not _is_pure(backbone.trunk):
         return compute(x)
     # Looked at for every batch, since a score may change its backbone as it goes.
     kinds = [type(module).__name__ for module in backbone.trunk.modules()]
@@ -78,12 +79,12 @@ def _features(backbone: Backbone, cache: Cache | None, x: Tensor) -> Tensor:
     entry = cache.load(f"passes/{passes.identity}-{key}") if cache and key not in passes.features else None
     known = entry.tensors["features"] if entry else passes.features.get(key)
     # Two of the images are passed all the same, which shows any difference that the weights do not, and randomness.
-    if known is None or not _agree(known[:2], compute(x[:2]).cpu()):
-        known = compute(x).cpu()
+    if known is None or not _agree(known[:2], compute(x[:2])):
+        known = compute(x)
         if cache:
             cache.save(f"passes/{passes.identity}-{key}", Entry({"features": known}))
     passes.keep(key, known)
-    return known.to(x.device, copy=True)
+    return known.clone()
 
 
 def _agree(first: Tensor, second: Tensor) -> bool:
