@@ -10,7 +10,7 @@ from torch.nn.functional import cross_entropy
 from oodbench import Card, Reported
 from oodbench.training import Trainer
 
-from .shared.classifier import AdversarialClassifier
+from .shared.classifier import ADVERSARIAL_BUDGET, BENCHMARK, AdversarialClassifier
 from .shared.losses import to_uniform
 
 
@@ -29,6 +29,7 @@ class ACET(AdversarialClassifier):
         reported=(Reported(0.907, "Bitterwolf et al., arXiv 2007.08473"),),
     )
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        BENCHMARK: ADVERSARIAL_BUDGET,
         "paper": {
             "network": "wrn-40-4",
             "steps": 39_000,
@@ -36,7 +37,7 @@ class ACET(AdversarialClassifier):
             "outlier_batch_size": 128,
             "learning_rate": 0.1,
             "attack_steps": 5,
-        }
+        },
     }
 
     def __init__(self, *, attack_steps: int = 2, **settings: Any) -> None:

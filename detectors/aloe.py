@@ -10,7 +10,7 @@ from torch.nn.functional import cross_entropy
 from oodbench import Card, Reported, require
 from oodbench.training import Trainer
 
-from .shared.classifier import AdversarialClassifier
+from .shared.classifier import ADVERSARIAL_BUDGET, BENCHMARK, AdversarialClassifier
 from .shared.losses import UNIFORM, to_label_or_uniform, to_uniform
 
 
@@ -32,6 +32,7 @@ class ALOE(AdversarialClassifier):
         reported=(Reported(0.788, "the AROS paper's table, unverified"),),
     )
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        BENCHMARK: ADVERSARIAL_BUDGET,
         "paper": {
             "network": "wrn-40-2",
             "steps": 78_000,
@@ -39,7 +40,7 @@ class ALOE(AdversarialClassifier):
             "learning_rate": 0.1,
             "weight_decay": 1e-4,
             "attack_steps": 10,
-        }
+        },
     }
 
     def __init__(self, *, weight: float = 0.5, **settings: Any) -> None:

@@ -14,7 +14,7 @@ from torch.optim import Adam
 from oodbench import Card, Detector, Reported, Task, require
 from oodbench.training import Trainer
 
-from .shared.classifier import check_training
+from .shared.classifier import ADVERSARIAL_BUDGET, BENCHMARK, check_training
 from .shared.views import varied
 
 _NOISE = 100
@@ -44,7 +44,8 @@ class ATD(Detector):
         reported=(Reported(0.820, "the AROS paper's table, unverified"),),
     )
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
-        "paper": {"steps": 7000, "batch_size": 128, "learning_rate": 1e-4, "attack_steps": 10}
+        BENCHMARK: {key: ADVERSARIAL_BUDGET[key] for key in ("steps", "batch_size", "attack_steps")},
+        "paper": {"steps": 7000, "batch_size": 128, "learning_rate": 1e-4, "attack_steps": 10},
     }
 
     def __init__(

@@ -10,7 +10,7 @@ from torch.nn.functional import cross_entropy, softplus
 from oodbench import Card, Reported, require
 from oodbench.training import Trainer
 
-from .shared.classifier import OutlierClass
+from .shared.classifier import ADVERSARIAL_BUDGET, BENCHMARK, OutlierClass
 
 _KEPT_SHARE = 0.25
 _SCORING_BATCH = 128
@@ -35,6 +35,7 @@ class ATOM(OutlierClass):
         reported=(Reported(0.942, "the AROS paper's table, unverified"),),
     )
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        BENCHMARK: ADVERSARIAL_BUDGET,
         "paper": {
             "network": "wrn-40-4",
             "steps": 78_000,
@@ -42,7 +43,7 @@ class ATOM(OutlierClass):
             "learning_rate": 0.1,
             "weight_decay": 1e-4,
             "attack_steps": 5,
-        }
+        },
     }
 
     def __init__(self, *, pool: int = 400_000, quantile: float = 0.125, attack_steps: int = 2, **settings: Any) -> None:

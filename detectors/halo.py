@@ -10,7 +10,7 @@ from torch.nn.functional import cross_entropy
 from oodbench import Card, require
 from oodbench.training import Trainer
 
-from .shared.classifier import AdversarialClassifier
+from .shared.classifier import ADVERSARIAL_BUDGET, BENCHMARK, AdversarialClassifier
 from .shared.losses import divergence, to_uniform
 
 
@@ -31,6 +31,7 @@ class HALO(AdversarialClassifier):
         ),
     )
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        BENCHMARK: ADVERSARIAL_BUDGET,
         "paper": {
             "network": "resnet18",
             "steps": 19_500,
@@ -38,7 +39,7 @@ class HALO(AdversarialClassifier):
             "outlier_batch_size": 128,
             "learning_rate": 0.21,
             "attack_steps": 10,
-        }
+        },
     }
 
     def __init__(

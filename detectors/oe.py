@@ -9,7 +9,7 @@ from torch.nn.functional import cross_entropy
 from oodbench import Card, Reported, require
 from oodbench.training import Trainer
 
-from .shared.classifier import ExposedClassifier
+from .shared.classifier import BENCHMARK, EXPOSED_BUDGET, ExposedClassifier
 from .shared.losses import to_uniform
 
 
@@ -26,13 +26,14 @@ class OE(ExposedClassifier):
         reported=(Reported(0.924, "Bitterwolf et al., arXiv 2007.08473"),),
     )
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        BENCHMARK: EXPOSED_BUDGET,
         "paper": {
             "network": "wrn-40-2",
             "steps": 39_000,
             "batch_size": 128,
             "outlier_batch_size": 256,
             "learning_rate": 0.1,
-        }
+        },
     }
 
     def __init__(self, *, weight: float = 0.5, **settings: Any) -> None:

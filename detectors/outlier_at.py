@@ -10,7 +10,7 @@ from torch.optim import Optimizer
 from oodbench import Card, require
 from oodbench.training import Muon, Trainer
 
-from .shared.classifier import OutlierClass
+from .shared.classifier import ADVERSARIAL_BUDGET, BENCHMARK, OutlierClass
 from .shared.losses import misordered
 from .shared.views import varied
 
@@ -29,7 +29,8 @@ class OutlierAT(OutlierClass):
     With `vary_outliers`, outliers are cropped, recoloured and turned at random, which a small set of them needs.
 
     These four follow the number of outliers unless you set them. From 20,000 on, as with Tiny ImageNet, they are 0, 2,
-    0.015 and off. With fewer they are 2, 0, 0 and on.
+    0.015 and off. With fewer they are 2, 0, 0 and on. `half_precision` rounds the final weights to 16 bits, which
+    halves the saved file.
     """
 
     version = 2
@@ -39,6 +40,7 @@ class OutlierAT(OutlierClass):
         offers="the outlier logit less each class's",
     )
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        BENCHMARK: ADVERSARIAL_BUDGET,
         # Against one step of attack, the ResNet-18 overfits catastrophically.
         "medium": _FOR_MANY | {"muon_rate": 0.004, "steps": 300, "attack_steps": 2},
         "paper": {"muon_rate": 0.0, "steps": 20_000, "batch_size": 128, "outlier_batch_size": 128, "attack_steps": 10},
@@ -52,6 +54,7 @@ class OutlierAT(OutlierClass):
         pair_weight: float | None = None,
         muon_rate: float | None = None,
         vary_outliers: bool | None = None,
+        half_precision: bool = False,
         steps: int = 2500,
         learning_rate: float = 0.04,
         **settings: Any,
@@ -63,7 +66,7 @@ class OutlierAT(OutlierClass):
         self.odds_weight: Any = odds_weight
         self.pair_weight: Any = pair_weight
         self.muon_rate: Any = muon_rate
-        self.vary_outliers = vary_outliers
+        self.vary_outliers, self.half_precision = vary_outliers, half_precision
 
     def prepare(self, trainer: Trainer) -> None:
         super().prepare(trainer)
@@ -82,6 +85,11 @@ class OutlierAT(OutlierClass):
         features, labels = self.attacked_batch(trainer)
         odds, is_id = self.log_odds(features), labels < self.backbone.head.out_features
         return self._losses(features, labels).mean() + self.pair_weight * misordered(odds[is_id], odds[~is_id])
+
+    def after_step(self, trainer: Trainer) -> None:
+        if self.half_precision and trainer.step == trainer.steps - 1:
+            for tensor in filter(Tensor.is_floating_point, self.state_dict().values()):
+                tensor.copy_(tensor.half())
 
     def outlier_batch(self, trainer: Trainer) -> Tensor:
         return varied(trainer.outliers()) if self.vary_outliers else trainer.outliers()

@@ -11,7 +11,7 @@ from torch.nn.functional import cross_entropy, normalize
 from oodbench import Card, Reported, require
 from oodbench.training import Trainer
 
-from .shared.classifier import TrainedClassifier
+from .shared.classifier import BENCHMARK, PLAIN_BUDGET, TrainedClassifier
 
 _RIDGE = 1e-4
 
@@ -35,7 +35,8 @@ class VOS(TrainedClassifier):
         reported=(Reported(0.879, "the AROS paper's table, unverified"),),
     )
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
-        "paper": {"network": "wrn-40-2", "steps": 39_000, "batch_size": 128, "learning_rate": 0.1, "queue": 1000}
+        BENCHMARK: PLAIN_BUDGET,
+        "paper": {"network": "wrn-40-2", "steps": 39_000, "batch_size": 128, "learning_rate": 0.1, "queue": 1000},
     }
 
     def __init__(

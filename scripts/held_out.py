@@ -1,9 +1,9 @@
 """Try settings of a detector without a test image: on CIFAR-10's held-out images, against held-out outliers.
 
-    python scripts/held_out.py aros "" "embedding=logits" "field=perceptron epochs=5" --preset medium
+    python scripts/held_out.py aros "" "embedding=logits" "field=perceptron epochs=5" --benchmark cifar10
 
 Each quoted variant is a list of settings, and gives a row of a Markdown table: the AUROC in percent when clean, half
-attacked, and wholly attacked by ten annealed steps of PGD.
+attacked, and wholly attacked by ten annealed steps of PGD. A run of the same settings finds the training in the cache.
 """
 
 import argparse
@@ -30,23 +30,22 @@ class HeldOut(oodbench.Protocol):
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
 parser.add_argument("detector")
 parser.add_argument("variants", nargs="+")
-parser.add_argument("--preset", default="small")
-parser.add_argument("--checkpoint")
-parser.add_argument("--eps", default="8/255")
+for option in ("--benchmark", "--preset", "--checkpoint", "--eps"):
+    parser.add_argument(option, default=argparse.SUPPRESS)
 parser.add_argument("--samples", type=int, default=128)
 options = vars(parser.parse_args())
+variants, test = options.pop("variants"), {"samples": options.pop("samples"), "eps": options.get("eps")}
 
 inside = Data.named("cifar10", data_directory(None), Cache(cache_directory(None)))
 outside = outlier_loader(name_outliers(inside, None, ()), inside, inside.load("train").shape, ())()
 folder = TemporaryDirectory()
-outliers, unseen = Path(folder.name, "outliers.npy"), Path(folder.name, "unseen.npy")
-for file, part in ((outliers, outside.train), (unseen, outside.validation)):
-    np.save(file, (255 * part.images()).round().byte().numpy())
+unseen, saved = Path(folder.name, "unseen.npy"), Path(folder.name, "detector.safetensors")
+np.save(unseen, (255 * outside.validation.images()).round().byte().numpy())
+test |= {"ood": unseen, "protocol": HeldOut, "attack": "pgd10", "set": {"attack.schedule": "annealed"}}
 
 print("| `--set` | Clean | Half attacked | Attacked |\n|---|--:|--:|--:|")
-for variant in options.pop("variants"):
-    settings = dict(setting.split("=") for setting in variant.split()) | {"attack.schedule": "annealed"}
-    sets = {"id": "cifar10", "ood": unseen, "outliers": outliers, "protocol": HeldOut}
-    clean, *_, worst = oodbench.run(**options, **sets, attack="pgd10", set=settings, audit=False, out=None).rows
+for variant in variants:
+    oodbench.fit(**options, id="cifar10", set=variant.split()).save(saved)
+    clean, *_, worst = oodbench.run(load=saved, **test, audit=False, out=None).rows
     figures = (percent(row["auroc"]) for row in (clean, worst["half_attacked"], worst))
     print("|", " | ".join([f"`{variant}`" if variant else "the defaults", *figures]), "|", flush=True)

@@ -11,7 +11,7 @@ from oodbench import Card, Detector, OodbenchError, Reported, Task, progress, re
 from oodbench.models import find_architecture
 from oodbench.training import Trainer, new_network
 
-from ..shared.classifier import check_training
+from ..shared.classifier import BENCHMARK, PLAIN_BUDGET, check_training
 from ..shared.views import sometimes
 from .contrast import LARS, nt_xent, view
 
@@ -42,6 +42,7 @@ class CSI(Detector):
         reported=(Reported(0.893, "its authors' code"),),
     )
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        BENCHMARK: PLAIN_BUDGET | {"network": "resnet18", "batch_size": 32, "bank": 50_000},
         "paper": {
             "network": "resnet18",
             "views": 10,
@@ -49,7 +50,7 @@ class CSI(Detector):
             "steps": 390_000,
             "batch_size": 128,
             "learning_rate": 1.0,
-        }
+        },
     }
 
     def __init__(

@@ -11,7 +11,7 @@ from torch.optim import Adam, Optimizer
 from oodbench import Card, Reported, Task, require
 from oodbench.training import Trainer
 
-from ..shared.classifier import TrainedClassifier
+from ..shared.classifier import BENCHMARK, PLAIN_BUDGET, TrainedClassifier
 from .flow import ResidualFlow, SpectralCap
 
 _TRUNK_LIMIT, _FLOW_LIMIT = 3.0, 0.9
@@ -38,6 +38,7 @@ class DHM(TrainedClassifier):
         reported=(Reported(0.897, "the reproduction"),),
     )
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        BENCHMARK: PLAIN_BUDGET,
         "paper": {
             "network": "wrn-28-10",
             "steps": 39_000,
@@ -46,7 +47,7 @@ class DHM(TrainedClassifier):
             "blocks": 10,
             "width": 640,
             "flow_rate": 1e-4,
-        }
+        },
     }
 
     def __init__(

@@ -15,6 +15,11 @@ from ..msp import MSP
 
 #: The `network` that fine-tunes the run's backbone. Any other is an architecture to train from scratch.
 BACKBONE = "backbone"
+#: On the benchmark, all train for a like time. Steps with neither outliers nor an attack are cheaper, so they are more.
+BENCHMARK = "benchmark:cifar10"
+PLAIN_BUDGET = {"steps": 4000, "batch_size": 128}
+EXPOSED_BUDGET = {"steps": 1000, "batch_size": 128, "outlier_batch_size": 128}
+ADVERSARIAL_BUDGET = EXPOSED_BUDGET | {"attack_steps": 5}
 
 
 def check_training(steps: int, batch_size: int, learning_rate: float) -> None:
