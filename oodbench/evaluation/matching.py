@@ -37,6 +37,7 @@ _AS_WRITTEN = (
     "skip_unreadable",
     "load",
 )
+_OF_THE_FIT = ("load", "image_size", "backbone", "checkpoint", "training")
 
 
 @dataclass(frozen=True)
@@ -79,14 +80,15 @@ def over_seeds(found: Iterable[Match]) -> list[list[Match]]:
     return list(groups.values())
 
 
-def meeting(cell: Cell, setup: RunSetup, results: Iterable[Result]) -> Iterator[Match]:
+def meeting(cell: Cell, setup: RunSetup, results: Sequence[Result]) -> Iterator[Match]:
     """The results that meet the cell, newest first. Whether the code has changed since is not asked."""
     ours = {key: shareable(getattr(setup.config, key)) for key in _AS_WRITTEN}
+    configs = ((each, each.config if ours["load"] else _as_fitted(each, results)) for each in results)
     # The cheap checks come first, since every run rebuilds the reproduction page.
-    near = [each for each in results if ours.items() <= each.config.items() and _is_same_run(setup, each)]
-    for result in sorted(near, key=lambda result: result.provenance["started"], reverse=True):
+    near = [(each, config) for each, config in configs if ours.items() <= config.items() and _is_same_run(setup, each)]
+    for result, config in sorted(near, key=lambda pair: pair[0].provenance["started"], reverse=True):
         try:
-            theirs = RunConfig.of(result.config)
+            theirs = RunConfig.of(config)
             ood = _ood_sets(setup, theirs, result)
             is_met = ood and _backbone(theirs, result) == _backbone(setup.config, result)
         except OodbenchError:
@@ -115,6 +117,20 @@ def has_current_versions(result: Result, setup: RunSetup) -> bool:
         and (config.checkpoint is None or _is_a_benchmarks(Path(config.checkpoint).expanduser()))
         and not any(isinstance(value, str) and os.path.exists(value) for value in values)  # noqa: PTH110
     )
+
+
+def _as_fitted(result: Result, others: Sequence[Result]) -> dict[str, Any]:
+    """Its config. A run on a saved detector takes the options of the run that fitted those weights, if any."""
+    own = result.config
+    for other in others if own["load"] else ():
+        fit = other.config
+        if (other.detector["weights"], fit["benchmark"], fit["load"]) == (
+            result.detector["weights"],
+            own["benchmark"],
+            None,
+        ):
+            return own | {key: fit[key] for key in _OF_THE_FIT} | {"set": fit["set"] | own["set"]}
+    return own
 
 
 def _is_a_benchmarks(checkpoint: Path) -> bool:

@@ -178,6 +178,19 @@ def test_a_result_meets_only_the_cell_that_asks_for_it():
     assert is_met({}, before_k) and not is_met({"set": BRIEF_TRAINING | {"k": 7}}, before_k)
 
 
+def test_a_run_on_saved_weights_meets_the_cell_that_would_fit_them():
+    options = {"detector": "msp", "samples": 8, "audit": False}
+    fitted = quick_run(**options, set=BRIEF_TRAINING, save_weights="weights")
+    loaded = quick_run(None, load=next(Path("weights").iterdir()), attack="fgsm")
+
+    def met(results, **settings):
+        cell = Cell(options | {"attack": "fgsm", "set": BRIEF_TRAINING | settings})
+        return [match.result for match in meeting(cell, RunSetup(cell.config), results)]
+
+    assert met([fitted, loaded]) == [loaded]
+    assert met([loaded]) == met([fitted, loaded], **{"backbone.epochs": 7}) == []
+
+
 def test_a_sweep_from_a_notebook_takes_a_dict_and_classes_and_stores_nothing():
     table = {"detector": Linear, "attack": "fgsm", "samples": 8, "audit": False, "eps": ["2/255", "8/255"]}
     done = oodbench.sweep(table, seed=[0, 1], out=None)
