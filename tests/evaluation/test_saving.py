@@ -24,6 +24,13 @@ X = images(4)
 FILE = "fitted.safetensors"
 
 
+def test_weights_in_half_precision_take_half_the_room_and_lose_nothing():
+    for half in (False, True):
+        (fitted := oodbench.fit(detector="outlier-at", set={"steps": 2, "half_precision": half})).save(f"{half}")
+        assert torch.equal(oodbench.load(f"{half}").score(X), fitted.score(X))
+    assert Path("True").stat().st_size < 0.55 * Path("False").stat().st_size
+
+
 def test_a_fit_scores_as_a_run_does(digits_test):
     fitted = oodbench.fit(detector="mahalanobis")
     expected = quick_run("mahalanobis").id.scores["clean"].scores
