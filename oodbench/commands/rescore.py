@@ -1,7 +1,6 @@
 """Somebody's attacked images, checked and scored against an entry's weights."""
 
 from dataclasses import asdict, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,21 +9,19 @@ import torch
 from torch import Tensor
 
 from .._util import progress
-from .._util.devices import Batcher, describe_device, plain_float32
+from .._util.devices import describe_device, plain_float32
 from .._util.digests import derive_seed, tensors_digest
 from .._util.errors import OodbenchError, blamed_on, unknown_name
 from .._util.files import PathLike
 from ..api.threat import NORMS, Threat, default_eps, parse_eps
-from ..config.stored import shareable
-from ..data.images import ImageSet
-from ..data.loading import hold_out
 from ..evaluation.provenance import Stopwatch
-from ..evaluation.replay import data_config
+from ..evaluation.replay import is_detector_of, load_again, saved_config
+from ..evaluation.runner import AttackRunner, ScoredSet
 from ..evaluation.shards import within_budget
+from ..evaluation.workers import Workers
 from ..evaluation.worst_images import images_name, write_images
-from ..fitting.fitted_detector import BATCH, load
-from ..fitting.scoring import checked_scores, decimals, drawn_scores
-from ..fitting.setup import RunSetup
+from ..fitting.fitted_detector import load
+from ..fitting.setup import set_up
 from ..reporting.leaderboard.pages import claim_directory, update_leaderboard
 from ..results.folder import ENTRIES, EXPERIMENTS, ResultFolder
 from ..results.result import Result, Scores, TestSet
@@ -33,7 +30,6 @@ from ..results.result import Result, Scores, TestSet
 _DRIFT = 0.01
 #: And how far a random detector's mean of several draws may move, in the root mean square.
 _RANDOM_DRIFT = 1.0
-_OF_AN_ENTRY = ("name", "settings", "weights")
 
 
 class Rescoring:
@@ -50,15 +46,14 @@ class Rescoring:
         **own: Any,
     ) -> None:
         self._stopwatch, self._folder = Stopwatch(), Path(out).expanduser()
-        self._fresh = partial(load, weights, detector=own["detector"], backbone=own["backbone"], device=device)
-        self._fitted = self._fresh()
+        self._weights, self._own = weights, own | {"device": device}
+        self._fitted = load(weights, detector=own["detector"], backbone=own["backbone"], device=device)
         if norm not in NORMS:
             raise unknown_name("norm", norm, NORMS)
         self._threat = Threat(
             norm=norm, eps=default_eps(norm, self._fitted.shape) if eps is None else parse_eps(eps, norm)
         )
         self._results = self._entry()
-        self._load = lambda result: _test_images(result, own)
 
     def write_clean(self, folder: Path) -> list[Path]:
         """Files to start from, in which `worst` is still the clean image."""
@@ -66,11 +61,12 @@ class Rescoring:
         files = [folder / name for name in _file_names(result)]
         for file in filter(Path.exists, files):
             raise OodbenchError(f"{file} exists, and would be overwritten. Choose another folder.")
-        for file, images in zip(files, self._load(result), strict=True):
-            clean = images.images().numpy()
-            write_images(file, clean=clean, worst=clean, hashes=images.hex_hashes)
+        for file, side in zip(files, self._load(result)[1], strict=True):
+            clean = side.images.images().numpy()
+            write_images(file, clean=clean, worst=clean, hashes=side.images.hex_hashes)
         return files
 
+    @plain_float32()
     def rescore(self, folder: Path, name: str) -> Result:
         """Store the entry's result once more, with the images as a further attack."""
         files = {file.name for file in folder.glob("*.npz")}
@@ -81,12 +77,12 @@ class Rescoring:
         if not name.strip() or name in ("clean", "worst", "certified", "standard", *result.attacks):
             raise OodbenchError(f"The attack cannot be called {name!r} in this entry. Give another --name.")
         claim_directory(self._folder)
-        tests, submitted = [], {}
-        for test, images, file in zip((result.id, *result.ood), self._load(result), _file_names(result), strict=True):
-            self._verify(test, clean := images.images())
+        (runner, sides), tests, submitted = self._load(result), [], {}
+        for test, side, file in zip((result.id, *result.ood), sides, _file_names(result), strict=True):
+            _verify(test, runner.score_images(side, clean := side.images.images(), "no attack"))
             attacked = _submitted(folder / file, test.images, clean) if file in files else clean
             submitted[file] = within_budget(attacked, clean, self._threat, f"in {folder / file}")
-            tests.append(replace(test, scores=test.scores | {name: self._scores(submitted[file], test, name)}))
+            tests.append(replace(test, scores=test.scores | {name: runner.score_images(side, submitted[file], name)}))
         if any(_breaks_bounds(test, name, -1 if number else 1) for number, test in enumerate(tests)):
             progress.say(f"{name} gets past the certified bounds of {self._fitted.name}, so this result has none.")
             tests = [replace(test, certified=None) for test in tests]
@@ -109,7 +105,7 @@ class Rescoring:
             result
             for file, result in shelves.results.items()
             if file.parent.name != EXPERIMENTS and result.threat == asdict(self._threat)
-            if all(shareable(result.detector[key]) == shareable(described[key]) for key in _OF_AN_ENTRY)
+            if is_detector_of(result, described)
         ]
         if not own:
             raise OodbenchError(
@@ -118,28 +114,21 @@ class Rescoring:
             )
         return sorted(own, key=lambda result: (-len(result.id.images), -len(result.ood), -len(result.attacks)))
 
-    def _verify(self, test: TestSet, clean: Tensor) -> None:
-        """A file can claim any digest, but not the entry's scores."""
-        stored, found = test.scores["clean"], self._scores(clean, test, "clean")
-        gaps = np.subtract(stored.selection or stored.scores, found.selection or found.scores)
-        drift, allowed = (np.sqrt(np.mean(gaps**2)), _RANDOM_DRIFT) if found.selection else (abs(gaps).max(), _DRIFT)
-        if drift > allowed * np.std(stored.scores) + 1e-6:
-            raise OodbenchError(f"These weights do not give the entry's clean scores on {test.name}.")
-
-    def _scores(self, x: Tensor, test: TestSet, attack: str) -> Scores:
-        fitted = self._fresh()
+    def _load(self, result: Result) -> tuple[AttackRunner, list[ScoredSet]]:
+        setup, workers = set_up(saved_config(result, self._weights, self._own)), Workers(self._fitted.device)
+        fit, sides = load_again(result, setup, workers.device)
+        runner = AttackRunner(setup, lambda: fit, fit.run(), workers, fit.store.validation)
         # Seeded by the time, so that no submission can be fitted to a random detector's draws.
-        started = self._stopwatch.started
+        return runner.changed(seed=derive_seed(self._stopwatch.started)), sides
 
-        def draw(purpose: str) -> Tensor:
-            seed, images = derive_seed(started, purpose, test.name), x.to(fitted.device)
-            of = f"images of {test.name} under {attack}"
-            with plain_float32(), blamed_on(f"The detector {fitted.name}"):
-                return checked_scores(fitted.detector, fitted.name, images, batcher=Batcher(BATCH), seed=seed, of=of)
 
-        drawn = drawn_scores(draw, is_random=fitted.facts["detector"]["random"])
-        selection = decimals(drawn["selection"]) if "selection" in drawn else None
-        return Scores(scores=decimals(drawn["scores"]), selection=selection)
+def _verify(test: TestSet, found: Scores) -> None:
+    """A file can claim any digest, but not the entry's scores."""
+    stored = test.scores["clean"]
+    gaps = np.subtract(stored.selection or stored.scores, found.selection or found.scores)
+    drift, allowed = (np.sqrt(np.mean(gaps**2)), _RANDOM_DRIFT) if found.selection else (abs(gaps).max(), _DRIFT)
+    if drift > allowed * np.std(stored.scores) + 1e-6:
+        raise OodbenchError(f"These weights do not give the entry's clean scores on {test.name}.")
 
 
 def _breaks_bounds(test: TestSet, attack: str, sign: int) -> bool:
@@ -150,20 +139,6 @@ def _breaks_bounds(test: TestSet, attack: str, sign: int) -> bool:
 
 def _file_names(result: Result) -> list[str]:
     return [images_name(result.id.name, 1), *(images_name(test.name, -1) for test in result.ood)]
-
-
-def _test_images(result: Result, own: dict[str, Any]) -> list[ImageSet]:
-    """From the data sets, never from the submission."""
-    setup = RunSetup(data_config(result, own))
-    whole = setup.test_sets(hold_out(setup.training_images)[0])
-    loaded = {(number > 0, images.name): setup.sample(images) for number, images in enumerate(whole)}
-    found = []
-    for number, test in enumerate((result.id, *result.ood)):
-        images = loaded.get((number > 0, test.name))
-        if images is None or images.hex_hashes != test.images:
-            raise OodbenchError(f"This copy of {test.name} does not give the images on which the entry was tested.")
-        found.append(images)
-    return found
 
 
 def _submitted(file: Path, hashes: list[str], clean: Tensor) -> Tensor:

@@ -18,12 +18,11 @@ from ..data.images import ImageSet
 from ..data.source import SPLIT_NAMES
 from ..evaluation import verdicts
 from ..evaluation.runner import AttackRunner, ScoredSet
-from ..evaluation.surrogates import fitted_surrogate
 from ..evaluation.workers import Workers
 from ..fitting import image_sets
 from ..fitting.backbones import require_gradients
 from ..fitting.fit import Fit
-from ..fitting.fitted_detector import BATCH, FittedDetector, load
+from ..fitting.fitted_detector import FittedDetector, load
 from ..fitting.setup import LoadedSetup, RunSetup, refuse_with_load
 from ..fitting.thresholds import ACCEPT, Threshold
 from ..results.wording import backbone_summary
@@ -94,26 +93,18 @@ def _under_attack(
     sides = [ScoredSet(images, 1) for images in inside] + ([ScoredSet(outliers, -1)] if outliers else [])
     (attack,), workers = setup.attacks_named([RANKED_ATTACK]), Workers(fitted.device)
     require_gradients(fitted.detector, inside[0].images(slice(2), fitted.device))
-    runner = AttackRunner(
-        fitted.observed(inside[0], setup.cache),
-        fit.again if fit else lambda make: fitted.detector,
-        workers,
-        setup.cache,
-        held_out=inside[0],
-        threat=threat,
-        seed=config.seed,
-        eot=config.eot,
-    )
+
+    def fit_or_loaded() -> Fit:
+        """A surrogate is trained on the ID set, which a saved detector does not hold, so only then is that read."""
+        if fit:
+            return fit
+        loaded = LoadedSetup(config.changed(outliers=None))
+        return loaded.fit(loaded.store(fitted.device), loaded.outlier_data)
+
+    runner = AttackRunner(setup, fit_or_loaded, fitted.observed(inside[0], setup.cache), workers, inside[0])
     runner.score_clean(sides)
     runner.audit(sides)
-    flags, surrogate = {flag for side in sides for flag in side.flags}, None
-    if attack.make().surrogate(flags):
-        if fit is None:
-            # The surrogate is trained on the ID set, which a saved detector does not hold.
-            loaded = LoadedSetup(config.changed(outliers=None))
-            fit = loaded.fit(loaded.store(fitted.device), loaded.outlier_data)
-        surrogate = fitted_surrogate(attack, flags, fit, workers, config.preset, BATCH)
-    runner.attack(attack, sides, surrogate, True)
+    runner.attack(attack, sides, audit=True)
     for flag in _UNFINISHED & {flag for side in sides for flag in side.scores[attack.name].flags}:
         raise OodbenchError(f"The attack on {fitted.name} raised the flag {flag}, so no threshold is known to hold.")
 

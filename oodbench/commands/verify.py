@@ -16,14 +16,12 @@ from .._util.randomness import seeded
 from ..api.attack import Attack
 from ..api.recipe import AS_GIVEN
 from ..config.benchmarks import RANKED_ATTACK
-from ..config.stored import shareable
 from ..evaluation.certifying import bounds_of
-from ..evaluation.replay import data_config, fit_config
+from ..evaluation.replay import fit_config, is_detector_of, load_again, saved_config
 from ..evaluation.runner import AttackRunner, ScoredSet
-from ..evaluation.surrogates import fitted_surrogate
 from ..evaluation.workers import Workers
 from ..fitting.fit import Fit
-from ..fitting.fitted_detector import BATCH, FittedDetector
+from ..fitting.fitted_detector import FittedDetector
 from ..fitting.plugins import PluginSpec
 from ..fitting.saving import weights_name
 from ..fitting.setup import RunSetup, set_up
@@ -78,15 +76,9 @@ def _check(result: Result, weights: PathLike | None, own: dict[str, Any]) -> str
         raise _Refuted(result.edit)
     setup, workers = _setup(result, weights, own), Workers(choose_device(own.get("device")))
     attack, tests = _repeatable_attack(result, setup), [result.id, *result.ood]
-    fit, whole = setup.load(workers.device)
-    sides = ScoredSet.each_of(map(setup.sample, whole))
-    if [side.images.hex_hashes for side in sides] != [test.images for test in tests]:
-        raise OodbenchError("This machine's copies of the sets do not give its test images.")
-    fitted, threat = _fitted(result, fit, is_saved=bool(setup.config.load)), setup.threat(fit.store.train.shape)
-    conditions: dict[str, Any] = {key: result.options[key] for key in ("seed", "eot")} | {"threat": threat}
-    runner = AttackRunner(
-        fitted, fit.again, workers, setup.cache, held_out=fit.store.validation, tune=result.config["tune"], **conditions
-    )
+    fit, sides = load_again(result, setup, workers.device)
+    fitted = _fitted(result, fit, is_saved=bool(setup.config.load))
+    runner = AttackRunner(setup, lambda: fit, fitted, workers, fit.store.validation)
 
     runner.score_clean(sides)
     _compare_clean(tests, sides, fitted)
@@ -102,12 +94,12 @@ def _check(result: Result, weights: PathLike | None, own: dict[str, Any]) -> str
     picks = _pick(tests)
     parts = [ScoredSet(side.images.subset(at), side.sign, side.flags) for side, at in zip(sides, picks, strict=True)]
     runner.score_clean(parts)
-    runner.attack(attack, parts, fitted_surrogate(attack, flags, fit, workers, setup.config.preset, BATCH), False)
+    runner.attack(attack, parts, audit=False)
     _refuse_kinder(tests, picks, attack.name, [part.scores[attack.name].scores for part in parts])
     if result.id.certified:
         with fitted.spec.blamed():
             images = (part.images.images(device=workers.device) for part in parts)
-            bounds = [bounds_of(fitted.detector, fitted.name, x, threat) for x in images]
+            bounds = [bounds_of(fitted.detector, fitted.name, x, runner.threat) for x in images]
         if None in bounds:
             raise _Refuted("It has certified bounds, but its detector proves none.")
         proved = [pair[part.sign > 0].tolist() for pair, part in zip(bounds, parts, strict=True) if pair]
@@ -119,10 +111,7 @@ def _setup(result: Result, weights: PathLike | None, own: dict[str, Any]) -> Run
     saved = weights and Path(weights).expanduser()
     if isinstance(saved, Path) and saved.is_dir():
         saved = file if (file := saved / weights_name({"detector": result.detector})).exists() else None
-    if not saved:
-        return set_up(fit_config(result, own).changed(device=own.get("device")))
-    code = {key: own.get(key) for key in ("detector", "backbone", "device")}
-    return set_up(data_config(result, own).changed(load=saved, seed=result.options["seed"], **result.threat, **code))
+    return set_up(saved_config(result, saved, own) if saved else fit_config(result, own))
 
 
 def _repeatable_attack(result: Result, setup: RunSetup) -> PluginSpec[Attack] | None:
@@ -143,8 +132,7 @@ def _repeatable_attack(result: Result, setup: RunSetup) -> PluginSpec[Attack] | 
 def _fitted(result: Result, fit: Fit, *, is_saved: bool) -> FittedDetector:
     """Another machine trains other weights, so a training is never repeated. Only this machine's own can be used."""
     if is_saved:
-        saved = (fitted := fit.run()).facts["detector"]
-        if any(shareable(saved[key]) != shareable(result.detector[key]) for key in ("name", "settings", "weights")):
+        if not is_detector_of(result, (fitted := fit.run()).facts["detector"]):
             raise OodbenchError("The given weights are those of another fit.")
         return fitted
     trained = [s for s in fit.stores if s.recipe.training != AS_GIVEN and not (s.model and s.model.training)]

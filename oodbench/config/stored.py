@@ -73,12 +73,11 @@ def _without_folders(text: str) -> str:
     return path.name or text if is_outside else text
 
 
-def earlier_settings(described: Mapping[str, Any]) -> dict[str, Any]:
-    """With the values that keep the stored detector what it was. A stored name never opens a file of code."""
+def earlier_defaults(detector: str) -> dict[str, Any]:
+    """The values that keep a stored detector what it was. A stored name never opens a file of code."""
     from ..api.detector import Detector  # which imports torch
 
     try:
-        kind, _ = registry.DETECTORS.installed(described["name"], Detector)
+        return dict(registry.DETECTORS.installed(detector, Detector)[0].earlier_defaults)
     except OodbenchError:
         return {}
-    return {key: value for key, value in kind.earlier_defaults.items() if key not in described["settings"]}

@@ -15,7 +15,7 @@ from ..results.result import Result
 from .provenance import Stopwatch
 from .record import record
 from .runner import AttackRunner, ScoredSet
-from .surrogates import fitted_surrogate, surrogate_fit
+from .surrogates import surrogate_fit
 from .workers import Workers
 
 
@@ -32,7 +32,7 @@ def evaluate(
     setup: RunSetup, workers: Workers, stopwatch: Stopwatch, weights_folder: Path | None, earlier: Evaluation | None
 ) -> Evaluation:
     """`earlier` is the same run at another budget, whose fit is taken over."""
-    config, attacks, batch_size = setup.config, setup.attacks, setup.config.batch_size or BATCH
+    config, attacks = setup.config, setup.attacks
 
     # Read the data, and find every mistake that can be found before any training.
     fit, whole = setup.load(workers.device)
@@ -41,33 +41,19 @@ def evaluate(
     _announce(setup, fit, sides, workers.hardware)
 
     if earlier:
-        fitted, runner = earlier.fitted, earlier.runner.at(threat)
+        fitted, runner = earlier.fitted, earlier.runner.changed(threat=threat)
     else:
-        fitted = workers.fit(fit, batch_size)
+        fitted = workers.fit(fit, config.batch_size or BATCH)
         if attacks and not config.black_box:
             require_gradients(fitted.detector, fit.store.train.images(slice(2), fitted.device))
-        runner = AttackRunner(
-            fitted,
-            fit.again,
-            workers,
-            setup.cache,
-            held_out=fit.store.validation,
-            threat=threat,
-            seed=config.seed,
-            eot=config.eot,
-            batch_size=config.batch_size,
-            tune=config.tune,
-        )
+        runner = AttackRunner(setup, lambda: fit, fitted, workers, fit.store.validation)
         if weights_folder:
             calibrated(setup, fit, fitted)[0].save(weights_folder / weights_name(fitted.facts))
 
     runner.score_clean(sides, check_all=bool(attacks))
     if config.audit:
         runner.audit(sides, attacks=bool(attacks))
-    flags, surrogates = {flag for side in sides for flag in side.flags}, {}
-    for attack in attacks:
-        surrogates[attack.name] = fitted_surrogate(attack, flags, fit, workers, config.preset, batch_size)
-        runner.attack(attack, sides, surrogates[attack.name], config.audit)
+    surrogates = {attack.name: runner.attack(attack, sides, config.audit) for attack in attacks}
 
     result = record(setup, fit.store, fitted, surrogates, whole, sides, stopwatch.provenance(workers.hardware))
     return Evaluation(result, fit, fitted, runner, sides)

@@ -7,12 +7,19 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+import torch
+
 from .._util import registry
 from .._util.errors import OodbenchError
+from .._util.files import PathLike
 from ..config.run_config import RunConfig, several
 from ..config.settings import by_owner, with_prefixes
+from ..config.stored import shareable
+from ..fitting.fit import Fit
+from ..fitting.setup import RunSetup
 from ..models.networks import ARCHITECTURES
 from ..results.result import Result
+from .runner import ScoredSet
 
 _OF_DATA = {
     "benchmark": registry.BENCHMARKS,
@@ -22,22 +29,27 @@ _OF_DATA = {
     "protocol": registry.PROTOCOLS,
 }
 _OF_THE_FIT = {"detector": registry.DETECTORS, "outliers": registry.DATASETS}
-_READING = ("preset", "samples", "image_size", "test_share", "skip_unreadable")
+_AS_STORED = ("preset", "samples", "image_size", "test_share", "skip_unreadable", "seed", "tune", "batch_size")
+_OF_THE_MACHINE = ("device", "data_dir", "cache_dir")
 
 
-def data_config(result: Result, own: Mapping[str, Any]) -> RunConfig:
-    """What decides the test images. `own` holds the options that the user gave, which take the stored ones' place."""
+def _test_config(result: Result, own: Mapping[str, Any]) -> RunConfig:
+    """What decides the test images and their attack. The user's `own` options take the stored ones' place."""
     # The config holds only the class of a protocol that was given as an object.
     stored = result.config | ({"protocol": result.protocol["name"]} if result.config["protocol"][:1] == "<" else {})
     options = {key: own.get(key) or _installed(stored, key, names) for key, names in _OF_DATA.items()}
-    options |= {key: result.config[key] for key in _READING} | {key: own.get(key) for key in ("data_dir", "cache_dir")}
+    options |= {key: result.config[key] for key in _AS_STORED} | {key: own.get(key) for key in _OF_THE_MACHINE}
     settings = result.protocol["settings"] if isinstance(options["protocol"], str) else {}
-    return RunConfig.of(options | {"set": with_prefixes({"protocol": settings})})
+    return RunConfig.of(
+        options
+        | result.threat
+        | {"set": with_prefixes({"protocol": settings, "attack": {"eot": result.options["eot"]}})}
+    )
 
 
 def fit_config(result: Result, own: Mapping[str, Any]) -> RunConfig:
     """And what decides the fit. `own` may also hold `detector`, `outliers`, `backbone`, `checkpoint` and `set`."""
-    stored, config = result.config | {"detector": result.detector["name"]}, data_config(result, own)
+    stored, config = result.config | {"detector": result.detector["name"]}, _test_config(result, own)
     stored |= {} if result.outliers else {"outliers": None}
     options = {key: own.get(key) or _installed(stored, key, names) for key, names in _OF_THE_FIT.items()}
     backbone = by_owner(stored["set"])["backbone"]
@@ -52,12 +64,29 @@ def fit_config(result: Result, own: Mapping[str, Any]) -> RunConfig:
     settings = with_prefixes({"detector": detector, "backbone": backbone}) | with_prefixes(by_owner(own.get("set", ())))
     return config.changed(
         **options,
-        **{key: stored[key] for key in ("seed", "training", "train_eps")},
-        **result.threat,
+        **{key: stored[key] for key in ("training", "train_eps")},
         backbone=own.get("backbone") or network,
         checkpoint=own.get("checkpoint"),
         set=config.set | settings,
     )
+
+
+def saved_config(result: Result, weights: PathLike, own: Mapping[str, Any]) -> RunConfig:
+    """With a saved detector in the place of the fit."""
+    return _test_config(result, own).changed(load=weights, detector=own.get("detector"), backbone=own.get("backbone"))
+
+
+def load_again(result: Result, setup: RunSetup, device: torch.device) -> tuple[Fit, list[ScoredSet]]:
+    """The fit, ready to run, and the result's test images. They come from the data sets, never from the result."""
+    fit, whole = setup.load(device)
+    sides = ScoredSet.each_of(map(setup.sample, whole))
+    if [side.images.hex_hashes for side in sides] != [test.images for test in (result.id, *result.ood)]:
+        raise OodbenchError("This machine's copies of the sets do not give the result's test images.")
+    return fit, sides
+
+
+def is_detector_of(result: Result, described: Mapping[str, Any]) -> bool:
+    return all(shareable(described[key]) == shareable(result.detector[key]) for key in ("name", "settings", "weights"))
 
 
 def _is_installed_network(name: str) -> bool:

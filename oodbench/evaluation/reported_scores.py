@@ -12,12 +12,13 @@ from .._util.digests import derive_seed
 from .._util.state import move
 from ..api.detector import Detector
 from ..fitting.fitted_detector import FittedDetector
-from ..fitting.scoring import SELECTION_DRAWS, checked_scores, deviations
+from ..fitting.scoring import checked_scores, deviations
 from .copies import Maker
 
 #: Rounding can tip a few images over a step in the score, and noise has a tail, so so many may differ unflagged.
 _SHARE_ALLOWED = 1 / 8
 _SAMPLED = 4
+_SELECTION_DRAWS = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,7 +68,7 @@ class Scorer:
     def _draws(
         self, detector: Detector, x: Tensor, seed: int, of: str, on_pass: Callable[[int], None] = lambda _: None
     ) -> Tensor:
-        seeds = [derive_seed(seed, number) for number in range(SELECTION_DRAWS if self.fitted.traits.random else 1)]
+        seeds = [derive_seed(seed, number) for number in range(_SELECTION_DRAWS if self.fitted.traits.random else 1)]
         return torch.stack([self._scores(detector, x, self.batcher, each, of, on_pass) for each in seeds])
 
     def _scores(

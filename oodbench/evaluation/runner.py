@@ -12,22 +12,24 @@ import torch
 from torch import Tensor
 
 from .._util import progress
-from .._util.cache import Cache, Entry
+from .._util.cache import Entry
 from .._util.devices import Batcher
 from .._util.digests import digest, tensors_digest
 from .._util.errors import OodbenchError
 from .._util.randomness import seeded
 from ..api.attack import Attack
-from ..api.detector import Detector
 from ..api.threat import Threat
 from ..data.images import ImageSet
+from ..fitting.fit import Fit
 from ..fitting.fitted_detector import BATCH, FittedDetector
 from ..fitting.plugins import PluginSpec
 from ..fitting.scoring import decimals
+from ..fitting.setup import RunSetup
 from ..results.result import Scores
 from .audit import PROBE_COST, PROBE_IMAGES
-from .copies import Maker, copier
+from .copies import copier
 from .shards import VERSION, AttackJob, Shard, ShardWorker
+from .surrogates import fitted_surrogate
 from .tuning import SECONDS_WORTH_COMPILING, Tuning, passes_to_choose
 from .tuning import VERSION as TUNING_VERSION
 from .workers import Workers
@@ -80,36 +82,33 @@ class _Pace:
 
 
 class AttackRunner:
-    """`fit_again` is for a detector that cannot be copied. `held_out` are the ID images on which it is tuned."""
+    """`fit` is asked only for a surrogate, or if the detector cannot be copied. Tuning is on `held_out` ID images."""
 
     def __init__(
-        self,
-        fitted: FittedDetector,
-        fit_again: Callable[[Maker], Detector],
-        workers: Workers,
-        cache: Cache,
-        *,
-        held_out: ImageSet,
-        threat: Threat,
-        seed: int,
-        eot: int,
-        batch_size: int | None = None,
-        tune: bool = True,
+        self, setup: RunSetup, fit: Callable[[], Fit], fitted: FittedDetector, workers: Workers, held_out: ImageSet
     ) -> None:
-        fresh, batcher = copier(fitted, held_out, workers.device, fit_again), Batcher(batch_size or BATCH)
-        self._worker = ShardWorker(fitted=fitted, threat=threat, seed=seed, eot=eot, batcher=batcher, fresh=fresh)
-        self._workers, self._cache = workers, cache
-        self._held_out, self._batch_size, self._tune = held_out, batch_size, tune
-        self._shard_size = max(SHARD_SIZE[workers.kind], batch_size or 1)
+        config = setup.config
+        self._worker = ShardWorker(
+            fitted=fitted,
+            threat=setup.threat(fitted.shape),
+            seed=config.seed,
+            eot=config.eot,
+            batcher=Batcher(config.batch_size or BATCH),
+            fresh=copier(fitted, held_out, workers.device, lambda make: fit().again(make)),
+        )
+        self._fit, self._workers, self._cache, self._held_out = fit, workers, setup.cache, held_out
+        self._preset, self._batch_size, self._tune = config.preset, config.batch_size, config.tune
+        self._shard_size = max(SHARD_SIZE[workers.kind], config.batch_size or 1)
         self._this_run = uuid.uuid4().hex
 
     @property
     def threat(self) -> Threat:
         return self._worker.threat
 
-    def at(self, threat: Threat) -> "AttackRunner":
+    def changed(self, **changes: Any) -> "AttackRunner":
+        """With another `threat` or `seed`."""
         other = copy.copy(self)
-        other._worker = replace(self._worker, threat=threat)
+        other._worker = replace(self._worker, **changes)
         return other
 
     def score_clean(self, sides: Sequence[ScoredSet], check_all: bool = True) -> None:
@@ -138,11 +137,15 @@ class AttackRunner:
         for side, key in zip(sides, shards, strict=True):
             side.flags = frozenset(found[key].facts["flags"])
 
-    def attack(
-        self, attack: PluginSpec[Attack], sides: Sequence[ScoredSet], surrogate: FittedDetector | None, audit: bool
-    ) -> None:
-        """The sides must have their clean scores."""
-        fitted, shards = self._worker.fitted, dict[str, Shard]()
+    def attack(self, attack: PluginSpec[Attack], sides: Sequence[ScoredSet], audit: bool) -> FittedDetector | None:
+        """The sides must have their clean scores. It gives the surrogate that the attack used, if any."""
+        fitted, shards, flags = self._worker.fitted, dict[str, Shard](), {flag for side in sides for flag in side.flags}
+        with attack.blamed():
+            wanted, surrogate = attack.make().surrogate(flags), None
+        if wanted:
+            surrogate = fitted_surrogate(
+                attack, wanted, self._fit(), self._workers, self._preset, self._batch_size or BATCH
+            )
         conditions = attack.name, self._key_of(attack), surrogate and surrogate.identity
         for side in sides:
             side.keys[attack.name] = []
@@ -165,11 +168,10 @@ class AttackRunner:
                 for key in missing:
                     self._cache.discard(key)
                 raise OodbenchError(f"The weights of {fitted.spec.name} changed while {attack.name} attacked it.")
-        with attack.blamed():
-            did_without = surrogate is None and attack.make().surrogate({f for side in sides for f in side.flags})
         for side in sides:
             entries = [done[key] for key in side.keys[attack.name]]
-            side.scores[attack.name] = _gather(entries, ["no-surrogate"] if did_without else [])
+            side.scores[attack.name] = _gather(entries, ["no-surrogate"] if wanted and not surrogate else [])
+        return surrogate
 
     def attacked_images(self, side: ScoredSet, attack: str) -> Tensor:
         found = [entry.tensors["images"] for entry in map(self._cache.load, side.keys[attack]) if entry]

@@ -1,6 +1,5 @@
 """The surrogates that transfer attacks take their gradients from."""
 
-from collections.abc import Collection
 from dataclasses import fields, replace
 
 from torch import Tensor
@@ -60,12 +59,10 @@ def surrogate_fit(wanted: Surrogate, target: Fit, preset: str) -> Fit:
 
 
 def fitted_surrogate(
-    attack: PluginSpec[Attack], flags: Collection[str], target: Fit, workers: Workers, preset: str, batch: int
+    attack: PluginSpec[Attack], wanted: Surrogate, target: Fit, workers: Workers, preset: str, batch: int
 ) -> FittedDetector | None:
     with attack.blamed():
-        wanted, always_wanted = (attack.make().surrogate(raised) for raised in (flags, ()))
-    if wanted is None:
-        return None
+        always_wanted = attack.make().surrogate(())
     try:
         if not always_wanted:
             target.store.require_labels()

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from .._util.cache import Entry
-from ..config.stored import earlier_settings
+from ..config.stored import earlier_defaults
 from ..models.load.parametrisations import plain_weights
 
 FORMAT = 4
@@ -28,7 +28,8 @@ def migrate(saved: Entry) -> None:
             _migrate_model(saved, model)
     if version < 4:
         saved.facts["state"]["halved"] = []
-    fitted["detector"]["settings"] |= earlier_settings(fitted["detector"])
+    for key, value in earlier_defaults(fitted["detector"]["name"]).items():
+        fitted["detector"]["settings"].setdefault(key, value)
 
 
 def _migrate_model(saved: Entry, model: dict[str, Any]) -> None:

@@ -17,7 +17,6 @@ from ..api.objective import safe_factor
 from .shared_passes import sharing_passes
 
 _RANDOM_ABOVE = 1e-5
-SELECTION_DRAWS = 8
 #: Scores count as equal within this share of the range of the middle half of ID scores, which moves no AUROC much.
 _EQUAL_WITHIN = 0.01
 #: And within this share of their distance from its middle, as far out the rounding grows.
@@ -85,16 +84,6 @@ def checked_scores(
     if not scores.isfinite().all():
         count, kind = int((~scores.isfinite()).sum()), "NaN" if scores.isnan().any() else "infinite"
         raise OodbenchError(f"The detector {name} gave {kind} scores on {count} of {len(x)} {of}; none can be ranked.")
-    return scores
-
-
-def drawn_scores(draw: Callable[[str], Tensor], *, is_random: bool) -> dict[str, Tensor]:
-    """The reported scores and, for a random detector, means of other draws by which to pick the worst attack."""
-    scores = {"scores": draw("reported")}
-    if is_random:
-        # Divided first, so that the sum of large scores does not overflow.
-        draws = [draw(f"selection {n}") / SELECTION_DRAWS for n in range(SELECTION_DRAWS)]
-        scores["selection"] = torch.stack(draws).sum(0)
     return scores
 
 

@@ -7,7 +7,7 @@ from statistics import fmean
 from .._util.digests import digest
 from ..api.threat import Threat
 from ..config.settings import as_text
-from ..config.stored import earlier_settings
+from ..config.stored import earlier_defaults
 from ..results.result import Result
 from ..results.scores import TestSet
 from ..results.table import Entry, recipe_of
@@ -49,7 +49,7 @@ def distinctions(results: Sequence[Result], *, hashes: bool) -> list[list[str]]:
 
 def _as_it_was(result: Result) -> list[str]:
     """The first setting that it has at a former default, since its bare name now stands for another method."""
-    earlier, given = earlier_settings({"name": result.detector["name"], "settings": {}}), result.config["set"]
+    earlier, given = earlier_defaults(result.detector["name"]), result.config["set"]
     kept = (key for key in earlier if as_text(given.get(key)) == as_text(earlier[key]))
     return [f"{key}={as_text(earlier[key])}" for key in kept][:1]
 

@@ -20,9 +20,8 @@ from ..api.task import Task
 from ..api.threat import Threat
 from ..attacking.ascent import Best, Move, annealed_steps, ascend, fixed_steps
 from ..config.benchmarks import RANKED_ATTACK
-from ..evaluation.replay import fit_config
+from ..evaluation.replay import fit_config, load_again
 from ..evaluation.runner import AttackRunner, ScoredSet
-from ..evaluation.surrogates import fitted_surrogate
 from ..evaluation.workers import Workers
 from ..fitting.setup import RunSetup
 from ..results.metrics import metrics
@@ -106,12 +105,8 @@ class Rerun:
         # Before any data is read, since that may start a download.
         if not (refit or _holds_fit(self._setup.cache, result.detector["weights"])):
             raise OodbenchError(_NOT_CACHED)
-        self._fit, whole = self._setup.load(device)
-        sides = ScoredSet.each_of(map(self._setup.sample, whole))
-        self._threat = Threat(**result.threat)
-        tests = (result.id, *result.ood)
-        if [side.images.hex_hashes for side in sides] != [test.images for test in tests]:
-            raise OodbenchError("The data here does not give the result's test images.")
+        self._fit, sides = load_again(result, self._setup, device)
+        self._threat, tests = Threat(**result.threat), (result.id, *result.ood)
         # An edit of the detector's file, as of its report_figures, needs no --refit unless the detector trains.
         is_quick = not self._fit.rehearsal.trainings and all(each.key in each.cache for each in self._fit.stores)
         if not (refit or is_quick or self._fit.is_cached()):
@@ -122,16 +117,7 @@ class Rerun:
         if not (self.is_same or refit):
             raise OodbenchError("The detector in the cache has other weights. Give --refit to use it all the same.")
         self._runner = AttackRunner(
-            self._fitted,
-            self._fit.again,
-            self._workers,
-            self._setup.cache,
-            held_out=self._fit.store.validation,
-            threat=self._threat,
-            seed=self._fit.store.seed,
-            eot=result.options["eot"],
-            batch_size=result.options.get("batch_size"),
-            tune=result.options.get("tune", True),
+            self._setup, lambda: self._fit, self._fitted, self._workers, self._fit.store.validation
         )
         self._sides = [
             ScoredSet(side.images.subset(slice(samples)), side.sign, frozenset(test.flags))
@@ -181,12 +167,11 @@ class Rerun:
     def _attack(self, given: str | Attack, eps: float) -> list[ScoredSet]:
         if (given, eps) in self._attacked:
             return self._attacked[given, eps]
-        setup, sides = self._setup, [replace(side, scores=dict(side.scores), keys={}) for side in self._sides]
-        (attack,), flags = setup.attacks_named([given]), {flag for side in sides for flag in side.flags}
-        surrogate = fitted_surrogate(attack, flags, self._fit, self._workers, setup.config.preset, _BATCH)
+        sides = [replace(side, scores=dict(side.scores), keys={}) for side in self._sides]
+        (attack,) = self._setup.attacks_named([given])
         # As the run did it, so that its shards are found.
         is_audited = (given, eps) == (RANKED_ATTACK, self._threat.eps) and self._result.options["audit"]
-        self._runner.at(replace(self._threat, eps=eps)).attack(attack, sides, surrogate, is_audited)
+        self._runner.changed(threat=replace(self._threat, eps=eps)).attack(attack, sides, is_audited)
         return self._attacked.setdefault((given, eps), sides)
 
 

@@ -18,7 +18,7 @@ from ..api.threat import default_eps
 from ..config.presets import PRESETS
 from ..config.run_config import DEFAULT_EOT, RunConfig
 from ..config.settings import with_prefixes
-from ..config.stored import earlier_settings, shareable, stored_config
+from ..config.stored import earlier_defaults, shareable, stored_config
 
 _OF_A_MODEL = ("mean", "std", "side", "activation", "shortcut")
 _NAME_WITH_DIGEST = re.compile(r"[a-z0-9-]+-[a-z0-9-]+-[0-9a-f]{12}")
@@ -29,7 +29,7 @@ def migrated(stored: Mapping[str, Any]) -> dict[str, Any]:
     if stored["format"] == 1:
         _refuse_unsealed_fields(stored)
     config, detector = _config_of_format_1(stored) if stored["format"] == 1 else stored["config"], stored["detector"]
-    gained = earlier_settings(detector)
+    gained = {k: v for k, v in earlier_defaults(detector["name"]).items() if k not in detector["settings"]}
     detector = detector | {"settings": detector["settings"] | gained}
     if not config.get("load"):
         former = _former_defaults(detector, config["preset"]) if stored["format"] < 3 else {}
@@ -79,8 +79,7 @@ def _refuse_unsealed_fields(stored: Mapping[str, Any]) -> None:
 def _former_defaults(detector: Mapping[str, Any], preset: str) -> dict[str, Any]:
     """The settings whose defaults have changed, which a command must now name to repeat the run."""
     usual, settings = _defaults(registry.DETECTORS, detector["name"], preset), detector["settings"]
-    changed = earlier_settings({"name": detector["name"], "settings": {}})
-    return {key: settings[key] for key in changed if settings[key] != usual.get(key)}
+    return {key: settings[key] for key in earlier_defaults(detector["name"]) if settings[key] != usual.get(key)}
 
 
 def _completed_backbone(stored: Mapping[str, Any]) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from runs import MINE, command, quick_run, write
 
 EPS = 8 / 255
 NOISY = "import torch\n" + MINE.replace(".sum(1)", ".sum(1) + 0.1 * torch.randn(len(x))")
+BY_BATCH = MINE.replace(".sum(1)", ".sum(1) + (len(x) > 1) * (x[:, 0, 0, 0] > 0) * 100")
 BOASTFUL = f"""{MINE}
     def certified_bounds(self, x, threat):
         return self.score(x) - 0.3, self.score(x) + 0.3
@@ -73,6 +74,14 @@ def test_a_random_detector_is_rescored_on_several_draws(entry):
     scores = submitted().id.scores["submitted"]
     assert scores.selection == pytest.approx(entry.id.scores["clean"].selection, abs=0.25)
     assert scores.selection != scores.scores
+
+
+@pytest.mark.parametrize("entry", [BY_BATCH], indirect=True, ids=["by batch"])
+def test_a_submitted_image_gets_the_score_that_it_has_alone(entry):
+    edit("ood-digits-ood", lambda arrays: {"worst": (arrays["clean"] + EPS).clip(0, 1)})
+    assert rescore().exit_code == 0
+    scores = submitted().ood[0].scores["submitted"]
+    assert max(scores.scores) < 100 and scores.flags == ["batch-dependent"]
 
 
 def test_bad_submissions_are_refused_and_nothing_is_stored(entry):

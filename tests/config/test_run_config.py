@@ -10,7 +10,7 @@ import oodbench
 from data_files import pictures, write_images
 from oodbench import OodbenchError, Result, RunConfig, cli
 from oodbench.config.stored import command_line, shareable, stored_config
-from oodbench.evaluation.replay import data_config, fit_config
+from oodbench.evaluation.replay import fit_config
 from oodbench.fitting.setup import RunSetup
 from oodbench_benchmarks.protocols import OpenSet
 from oodbench_detectors.msp import MSP
@@ -92,7 +92,7 @@ def test_a_mistake_of_usage_exits_with_2(words):
 
 
 def test_a_protocol_that_was_given_as_an_object_is_replayed():
-    config = data_config(quick_run(protocol=OpenSet(share=0.5), attack="none"), {})
+    config = fit_config(quick_run("msp", protocol=OpenSet(share=0.5), attack="none"), {})
     assert (config.protocol, config.set["protocol.share"]) == ("open-set", 0.5)
 
 
