@@ -14,8 +14,8 @@ from safetensors.torch import save_file
 import oodbench
 from oodbench._util.cache import read_entry, write_entry
 
-SAMPLES, SAMPLES_2, OF_MODELS = (
-    json.loads(Path(__file__).with_name(f"format-{name}.json").read_bytes()) for name in (1, 2, "models")
+OF_MODELS, SAMPLES, SAMPLES_2, *LATER = (
+    json.loads(Path(__file__).with_name(f"format-{name}.json").read_bytes()) for name in ("models", 1, 2, 3, 4)
 )
 
 
@@ -75,6 +75,12 @@ def test_format_2_keeps_its_scores_its_unseen_images_and_its_decoding():
     assert (fitted.pixels("white.png") == 255).all()
 
 
+@pytest.mark.parametrize("sample", [each["outlier-at"] for each in LATER], ids=["3", "4"])
+def test_a_later_format_keeps_its_scores(sample):
+    probes = write_sample(sample)["probes"]
+    assert oodbench.load("saved").score(probes / 255).tolist() == pytest.approx(sample["probe_scores"], rel=1e-4)
+
+
 def test_a_detector_saved_before_it_gained_a_setting_keeps_its_scores():
     (fitted := oodbench.fit(detector="gram", set={"by_confidence": False})).save("saved")
     entry, x = read_entry(Path("saved")), torch.rand(4, 1, 8, 8)
@@ -84,7 +90,7 @@ def test_a_detector_saved_before_it_gained_a_setting_keeps_its_scores():
     assert not torch.equal(oodbench.fit(detector="gram").score(x), fitted.score(x))
 
 
-def test_a_later_format_is_refused():
+def test_a_future_format_is_refused():
     write_sample(SAMPLES["msp"], format=99)
     with pytest.raises(oodbench.OodbenchError, match="has format 99"):
         oodbench.load("saved")
