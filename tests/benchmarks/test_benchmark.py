@@ -15,6 +15,7 @@ from oodbench.commands.train import train
 from oodbench.config.benchmarks import find_benchmark
 from oodbench.config.stored import command_line, stored_config
 from oodbench.fitting.backbones import BackboneChoice
+from oodbench.fitting.setup import RunSetup
 from oodbench.results.result import Scores
 from runs import BRIEF_TRAINING, MINE, command, quick_run, write
 
@@ -63,6 +64,12 @@ def test_an_option_that_would_change_the_task_is_refused(options, named):
 def test_the_reference_backbone_is_the_default_and_can_be_replaced():
     assert BackboneChoice(config()).saved.architecture == "resnet18"
     assert BackboneChoice(config(backbone="small-cnn")).saved is None
+
+
+def test_the_detectors_that_learn_from_outliers_have_one_budget():
+    names = ("acet", "aloe", "atd", "atom", "halo", "oe", "outlier-at")
+    found = [RunSetup(config(detector=name)).detector.settings for name in names]
+    assert {(each["steps"], each["batch_size"], each.get("attack_steps", 5)) for each in found} == {(1000, 128, 5)}
 
 
 def test_the_pinned_images_are_those_of_the_stored_results():
