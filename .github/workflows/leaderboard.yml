@@ -24,8 +24,8 @@ jobs:
         # Left out: aros-pretraining, which needs checkpoints, and cifar100 and outlier-at, which are off the benchmark.
         include:
           - suites: digits certified aros-backdoors aros-released ross
-          - suites: aros-l2 aros-16-255 aros-autoattack aros-transfer aros-open-set aros-corruptions
-          - { suites: aros-backbones aros-main aros-times, preset: medium }
+          - suites: aros-autoattack aros-transfer aros-open-set aros-corruptions
+          - { suites: aros-backbones aros-main aros-times aros-l2 aros-16-255, preset: medium }
           - { suites: aros-beta aros-gamma aros-fakes aros-outliers aros-orthogonal, preset: medium }
           - { suites: aros-advrad, preset: medium }
     steps:

@@ -42,7 +42,7 @@ class CSI(Detector):
         reported=(Reported(0.893, "its authors' code"),),
     )
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
-        BENCHMARK: PLAIN_BUDGET | {"network": "resnet18", "batch_size": 32, "bank": 50_000},
+        BENCHMARK: PLAIN_BUDGET | {"network": "resnet18", "batch_size": 16},
         "paper": {
             "network": "resnet18",
             "views": 10,

@@ -17,9 +17,9 @@ from ..msp import MSP
 BACKBONE = "backbone"
 #: On the benchmark, all train for a like time. Steps with neither outliers nor an attack are cheaper, so they are more.
 BENCHMARK = "benchmark:cifar10"
-PLAIN_BUDGET = {"steps": 4000, "batch_size": 128}
-EXPOSED_BUDGET = {"steps": 1000, "batch_size": 128, "outlier_batch_size": 128}
-ADVERSARIAL_BUDGET = EXPOSED_BUDGET | {"attack_steps": 5}
+PLAIN_BUDGET = {"steps": 1200, "batch_size": 64}
+EXPOSED_BUDGET = {"steps": 300, "batch_size": 64, "outlier_batch_size": 64}
+ADVERSARIAL_BUDGET = EXPOSED_BUDGET | {"attack_steps": 2}
 
 
 def check_training(steps: int, batch_size: int, learning_rate: float) -> None:

@@ -69,7 +69,7 @@ def test_the_reference_backbone_is_the_default_and_can_be_replaced():
 def test_the_detectors_that_learn_from_outliers_have_one_budget():
     names = ("acet", "aloe", "atd", "atom", "halo", "oe", "outlier-at")
     found = [RunSetup(config(detector=name)).detector.settings for name in names]
-    assert {(each["steps"], each["batch_size"], each.get("attack_steps", 5)) for each in found} == {(1000, 128, 5)}
+    assert {(each["steps"], each["batch_size"], each.get("attack_steps", 2)) for each in found} == {(300, 64, 2)}
 
 
 def test_the_pinned_images_are_those_of_the_stored_results():
