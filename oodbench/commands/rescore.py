@@ -16,12 +16,12 @@ from .._util.files import PathLike
 from ..api.threat import NORMS, Threat, default_eps, parse_eps
 from ..evaluation.provenance import Stopwatch
 from ..evaluation.replay import is_detector_of, load_again, saved_config
-from ..evaluation.runner import AttackRunner, ScoredSet
+from ..evaluation.runner import AttackRunner
 from ..evaluation.shards import within_budget
 from ..evaluation.workers import Workers
 from ..evaluation.worst_images import images_name, write_images
 from ..fitting.fitted_detector import load
-from ..fitting.setup import set_up
+from ..fitting.setup import RunSetup, set_up
 from ..reporting.leaderboard.pages import claim_directory, update_leaderboard
 from ..results.folder import ENTRIES, EXPERIMENTS, ResultFolder
 from ..results.result import Result, Scores, TestSet
@@ -61,7 +61,8 @@ class Rescoring:
         files = [folder / name for name in _file_names(result)]
         for file in filter(Path.exists, files):
             raise OodbenchError(f"{file} exists, and would be overwritten. Choose another folder.")
-        for file, side in zip(files, self._load(result)[1], strict=True):
+        _, sides = load_again(result, self._setup(result), self._fitted.device)
+        for file, side in zip(files, sides, strict=True):
             clean = side.images.images().numpy()
             write_images(file, clean=clean, worst=clean, hashes=side.images.hex_hashes)
         return files
@@ -77,7 +78,11 @@ class Rescoring:
         if not name.strip() or name in ("clean", "worst", "certified", "standard", *result.attacks):
             raise OodbenchError(f"The attack cannot be called {name!r} in this entry. Give another --name.")
         claim_directory(self._folder)
-        (runner, sides), tests, submitted = self._load(result), [], {}
+        fit, sides = load_again(result, setup := self._setup(result), self._fitted.device)
+        runner = AttackRunner(setup, lambda: fit, fit.run(), Workers(self._fitted.device), fit.store.validation)
+        # Seeded by the time, so that no submission can be fitted to a random detector's draws.
+        runner = runner.changed(seed=derive_seed(self._stopwatch.started))
+        tests, submitted = [], {}
         for test, side, file in zip((result.id, *result.ood), sides, _file_names(result), strict=True):
             _verify(test, runner.score_images(side, clean := side.images.images(), "no attack"))
             attacked = _submitted(folder / file, test.images, clean) if file in files else clean
@@ -114,12 +119,8 @@ class Rescoring:
             )
         return sorted(own, key=lambda result: (-len(result.id.images), -len(result.ood), -len(result.attacks)))
 
-    def _load(self, result: Result) -> tuple[AttackRunner, list[ScoredSet]]:
-        setup, workers = set_up(saved_config(result, self._weights, self._own)), Workers(self._fitted.device)
-        fit, sides = load_again(result, setup, workers.device)
-        runner = AttackRunner(setup, lambda: fit, fit.run(), workers, fit.store.validation)
-        # Seeded by the time, so that no submission can be fitted to a random detector's draws.
-        return runner.changed(seed=derive_seed(self._stopwatch.started)), sides
+    def _setup(self, result: Result) -> RunSetup:
+        return set_up(saved_config(result, self._weights, self._own))
 
 
 def _verify(test: TestSet, found: Scores) -> None:

@@ -122,13 +122,10 @@ def has_current_versions(result: Result, setup: RunSetup) -> bool:
 def _as_fitted(result: Result, others: Sequence[Result]) -> dict[str, Any]:
     """Its config. A run on a saved detector takes the options of the run that fitted those weights, if any."""
     own = result.config
-    for other in others if own["load"] else ():
-        fit = other.config
-        if (other.detector["weights"], fit["benchmark"], fit["load"]) == (
-            result.detector["weights"],
-            own["benchmark"],
-            None,
-        ):
+    if not own["load"]:
+        return own
+    for fit in (each.config for each in others if each.detector["weights"] == result.detector["weights"]):
+        if not fit["load"] and fit["benchmark"] == own["benchmark"]:
             return own | {key: fit[key] for key in _OF_THE_FIT} | {"set": fit["set"] | own["set"]}
     return own
 
