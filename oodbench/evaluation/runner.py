@@ -247,7 +247,7 @@ class AttackRunner:
         tune, name = replace(self._worker, fitted=fitted).tune, fitted.spec.name
         of_backbone = self._tuned_backbone if fitted is self._worker.fitted and fitted.classifier else None
         facts = self._measured(f"Tuning {name}", tune, fitted.identity, None, of_backbone)
-        if passes / facts["rate"] > SECONDS_WORTH_COMPILING:
+        if passes / facts["rate"] > SECONDS_WORTH_COMPILING and Tuning(**facts["tuning"]).may_compile:
             label = f"Trying torch.compile on {name}"
             facts = self._measured(label, tune, (fitted.identity, facts["tuning"]), Tuning(**facts["tuning"]), None)
         return Tuning(**facts["tuning"])

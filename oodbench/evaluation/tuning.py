@@ -17,10 +17,10 @@ from ..api.objective import Meter, NonFiniteScore, Objective, Target, safe_facto
 from ..api.threat import l2_norm
 from ..models.backbone import Backbone
 from ..models.folding import FoldedTrunk
-from ..models.winograd import suits_winograd, use_winograd
+from ..models.winograd import may_gain_by_winograd, use_winograd
 
 #: Raise it when a change can give the same detector another tuning.
-VERSION = 1
+VERSION = 2
 _CHECKED_IMAGES = 16
 _SCORE_TOLERANCE = 0.03
 _GRADIENT_TOLERANCE = 0.25
@@ -42,6 +42,11 @@ class Tuning:
     bfloat16: bool = False
     winograd: bool = False
     compiled: bool = False
+
+    @property
+    def may_compile(self) -> bool:
+        """In float32, Winograd's algorithm runs in a kernel of our own, which torch.compile cannot enter."""
+        return self.bfloat16 or not self.winograd
 
 
 class _CompiledTrunk(nn.Module):
@@ -70,10 +75,10 @@ def tuned_copy(detector: Detector, backbone: Backbone | None, tuning: Tuning) ->
         if isinstance(module, Backbone):
             trunk = FoldedTrunk(module.trunk, torch.bfloat16 if tuning.bfloat16 else torch.float32)
             trunk.keep_pixels_exact(module.trunk)
-            if tuning.winograd:
-                use_winograd(trunk)
             memo[id(module.trunk)] = _CompiledTrunk(trunk, tuning.batch_size) if tuning.compiled else trunk
     detector, backbone = copy.deepcopy((detector, backbone), memo)
+    if tuning.winograd:
+        use_winograd(nn.ModuleList(filter(None, (detector, backbone))))
     return detector.requires_grad_(False), backbone
 
 
@@ -111,7 +116,8 @@ class Tuner:
             return best, rate
         if best.folded and has_bfloat16(self._x.device) and self._is_faithful(rounded := replace(best, bfloat16=True)):
             best, rate = self._quicker(best, rate, rounded)
-        if best.folded and self._may_gain_by_winograd() and self._is_faithful(tiled := replace(best, winograd=True)):
+        tiled = replace(best, winograd=True)
+        if best.folded and may_gain_by_winograd(self._detector) and self._is_faithful(tiled):
             best, rate = self._quicker(best, rate, tiled)
         for size in batch_sizes[1:]:
             best, rate = self._quicker(best, rate, replace(best, batch_size=size))
@@ -125,12 +131,6 @@ class Tuner:
     def try_compiling(self, best: Tuning) -> tuple[Tuning, float]:
         compiled, rate = replace(best, compiled=True), self._rate(best)
         return self._quicker(best, rate, compiled) if best.folded and self._is_faithful(compiled) else (best, rate)
-
-    def _may_gain_by_winograd(self) -> bool:
-        """cuDNN chooses such algorithms itself."""
-        trunks = (module.trunk for module in self._detector.modules() if isinstance(module, Backbone))
-        layers = (layer for trunk in trunks for layer in trunk.modules() if type(layer) is nn.Conv2d)
-        return self._x.device.type == "cpu" and any(map(suits_winograd, layers))
 
     def _is_tiny(self) -> bool:
         # The counter takes seconds to import torch's compiler, and most networks' convolutions settle the matter.

@@ -1,4 +1,5 @@
 import copy
+import shutil
 
 import pytest
 import torch
@@ -6,8 +7,13 @@ from torch import nn
 
 from oodbench import Detector
 from oodbench.attacking.bpda import straight_through
+from oodbench.models import Backbone, winograd_kernel
 from oodbench.models.folding import FoldedTrunk
 from oodbench.models.winograd import WinogradConv, use_winograd
+from oodbench.models.winograd_kernel import KernelConv
+from oodbench.training.adversary import Adversary
+
+needs_compiler = pytest.mark.skipif(not shutil.which("g++"), reason="needs a C++ compiler with OpenMP")
 
 
 def relative_error(found, wanted):
@@ -25,11 +31,54 @@ def test_values_and_gradients_are_those_of_the_convolution(size, dtype, toleranc
     assert relative_error(found, wanted) < tolerance and relative_error(*slopes) < tolerance
 
 
+@needs_compiler
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize(("count", "size"), [(0, (4, 4)), (1, (1, 1)), (7, (4, 4)), (3, (5, 7)), (2, (36, 33))])
+def test_the_kernel_gives_the_values_and_gradients_of_the_convolution(count, size, stride, threads, monkeypatch):
+    torch.manual_seed(0)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+    conv = nn.Conv2d(64, 32, 3, stride, padding=1).requires_grad_(False)
+    x, quick = torch.randn(count, 64, *size, requires_grad=True), WinogradConv(conv)
+    assert isinstance(quick.ahead, KernelConv)
+    wanted, found = conv(x), quick(x)
+    weights = torch.randn_like(wanted)
+    slopes = [torch.autograd.grad((weights * each).sum(), x)[0] for each in (found, wanted)]
+    torch.testing.assert_close([found, slopes[0]], [wanted, slopes[1]], atol=3e-5, rtol=0)
+
+
+@needs_compiler
+@pytest.mark.parametrize("x", [torch.zeros(1, 16, 4, 4), torch.zeros(1, 32, 4, 4).half(), torch.zeros(4, 32, 4)])
+def test_the_kernel_refuses_images_that_it_would_misread(x):
+    with pytest.raises(RuntimeError, match="float32 images of 32 channels"):
+        WinogradConv(nn.Conv2d(32, 32, 3, padding=1))(x)
+
+
+def test_without_a_compiler_a_network_gives_the_same_values(monkeypatch):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    monkeypatch.setattr(winograd_kernel, "_library", winograd_kernel._library.__wrapped__)
+    layers = nn.Conv2d(64, 64, 3, padding=1, bias=False), nn.ReLU(inplace=True), nn.Conv2d(64, 64, 3, 2, padding=1)
+    network, x = nn.Sequential(*layers).requires_grad_(False), torch.randn(2, 64, 6, 6, requires_grad=True)
+    wanted = network(x)
+    use_winograd(network)
+    assert not isinstance(network[0].forward.__self__.ahead, KernelConv)
+    assert relative_error(network(x), wanted) < 1e-5
+
+
+def test_the_training_adversary_follows_the_weights_of_wide_convolutions():
+    trunk = nn.Sequential(nn.Conv2d(3, 64, 1), nn.Conv2d(64, 64, 3, padding=1), nn.Flatten())
+    backbone, x = Backbone(trunk, nn.Linear(1024, 2), channels=3).eval(), torch.rand(2, 3, 4, 4)
+    adversary = Adversary(backbone)
+    for _ in range(2):
+        nn.init.normal_(trunk[1].weight)
+        assert relative_error(adversary.frozen()(x), backbone.features(x)) < 1e-5
+
+
 def test_only_wide_plain_3_x_3_convolutions_are_replaced():
-    changes = [{}, {"stride": 2}, {"groups": 2}, {"padding_mode": "reflect"}, {"in_channels": 3}, {"padding": 0}]
+    changes = [{}, {"stride": 3}, {"groups": 2}, {"padding_mode": "reflect"}, {"in_channels": 3}, {"padding": 0}]
     usual = {"in_channels": 64, "out_channels": 64, "kernel_size": 3, "padding": 1}
     use_winograd(network := nn.Sequential(*(nn.Conv2d(**usual | each) for each in changes)))
-    assert [type(layer) is WinogradConv for layer in network] == [True] + [False] * 5
+    assert [isinstance(layer.forward.__self__, WinogradConv) for layer in network] == [True] + [False] * 5
 
 
 def test_second_derivatives_and_bpda_pass_through_it():
