@@ -32,7 +32,8 @@ def use_winograd(network: nn.Module) -> None:
 
 def _wide_convolutions(network: nn.Module) -> Iterator[nn.Conv2d]:
     for layer in network.modules():
-        if type(layer) is nn.Conv2d and layer.weight.is_cpu:
+        # A hook may make the weights anew for each pass, as that of spectral normalisation does.
+        if type(layer) is nn.Conv2d and layer.weight.is_cpu and not layer._forward_pre_hooks:
             shape = layer.kernel_size, layer.padding, layer.dilation, layer.groups, layer.padding_mode
             is_wide = min(layer.in_channels, layer.out_channels) >= _LEAST_CHANNELS.get(layer.weight.dtype, math.inf)
             if is_wide and shape == ((3, 3), (1, 1), (1, 1), 1, "zeros"):

@@ -5,6 +5,7 @@ import itertools
 import os
 import shlex
 import subprocess
+import sys
 import tempfile
 from collections.abc import Sequence
 from functools import cache
@@ -18,7 +19,7 @@ from .winograd_transforms import tile_transforms
 #: The kernel takes channels in groups, and none is wider than this.
 _CHANNEL_GROUP = 32
 #: With a stride of 2, the even and the odd pixels each meet a filter of stride 1. These are its taps, or None for 0.
-_TAPS = {1: [(0, 1, 2)], 2: [(None, 1, None), (0, 2, None)]}
+_TAPS: dict[int, list[tuple[int | None, ...]]] = {1: [(0, 1, 2)], 2: [(None, 1, None), (0, 2, None)]}
 
 
 def kernel_suits(weight: Tensor) -> bool:
@@ -29,6 +30,9 @@ def kernel_suits(weight: Tensor) -> bool:
 @cache
 def _library() -> ctypes.CDLL | None:
     """Built for this very CPU, which takes a second. It is None without a C++ compiler that has OpenMP."""
+    # Elsewhere, an OpenMP library beside PyTorch's own can abort the process.
+    if sys.platform != "linux":
+        return None
     into, _, out_of = (",".join(map(str, matrix.flatten().tolist())) for matrix in tile_transforms(4))
     compiler, source = shlex.split(os.environ.get("CXX") or "c++"), Path(__file__).with_name("winograd.cpp")
     flags = ["-std=gnu++17", "-O3", "-march=native", "-fopenmp", "-shared", "-fPIC"]

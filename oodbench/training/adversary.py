@@ -12,7 +12,7 @@ from .._util.devices import Batcher
 from ..api.threat import Threat, per_image
 from ..attacking.ascent import ascend, fixed_steps
 from ..models.backbone import Backbone
-from ..models.folding import FoldedTrunk
+from ..models.folding import FoldedTrunk, Opaque
 from ..models.winograd import may_gain_by_winograd, use_winograd
 
 #: The steps of PGD in each adversarial training of a backbone.
@@ -28,7 +28,8 @@ class Adversary:
     def frozen(self) -> Callable[[Tensor], Tensor]:
         """A function from images to the features that the present weights give."""
         self._trunk.refresh(self._backbone.trunk)
-        if self._dtype == torch.float32 and may_gain_by_winograd(self._trunk):
+        is_plain = self._dtype == torch.float32 and not isinstance(self._backbone.trunk, Opaque)
+        if is_plain and may_gain_by_winograd(self._trunk):
             use_winograd(self._trunk)
         return lambda x: self._trunk((x - self._backbone.mean) / self._backbone.std)
 

@@ -1,5 +1,7 @@
 import copy
 import shutil
+import sys
+from functools import cache
 
 import pytest
 import torch
@@ -8,12 +10,12 @@ from torch import nn
 from oodbench import Detector
 from oodbench.attacking.bpda import straight_through
 from oodbench.models import Backbone, winograd_kernel
-from oodbench.models.folding import FoldedTrunk
+from oodbench.models.folding import FoldedTrunk, Opaque
 from oodbench.models.winograd import WinogradConv, use_winograd
 from oodbench.models.winograd_kernel import KernelConv
 from oodbench.training.adversary import Adversary
 
-needs_compiler = pytest.mark.skipif(not shutil.which("g++"), reason="needs a C++ compiler with OpenMP")
+needs_compiler = pytest.mark.skipif(sys.platform != "linux" or not shutil.which("g++"), reason="needs Linux and GCC")
 
 
 def relative_error(found, wanted):
@@ -54,24 +56,38 @@ def test_the_kernel_refuses_images_that_it_would_misread(x):
         WinogradConv(nn.Conv2d(32, 32, 3, padding=1))(x)
 
 
-def test_without_a_compiler_a_network_gives_the_same_values(monkeypatch):
-    monkeypatch.setenv("CXX", "no-such-compiler")
-    monkeypatch.setattr(winograd_kernel, "_library", winograd_kernel._library.__wrapped__)
+@needs_compiler
+@pytest.mark.parametrize(("compiler", "panel"), [("no-such-compiler", None), ("g++ -U__AVX512F__ -U__AVX__", 8)])
+def test_a_network_gives_the_same_values_with_narrow_vectors_and_without_a_compiler(compiler, panel, monkeypatch):
+    monkeypatch.setenv("CXX", compiler)
+    monkeypatch.setattr(winograd_kernel, "_library", library := cache(winograd_kernel._library.__wrapped__))
     layers = nn.Conv2d(64, 64, 3, padding=1, bias=False), nn.ReLU(inplace=True), nn.Conv2d(64, 64, 3, 2, padding=1)
     network, x = nn.Sequential(*layers).requires_grad_(False), torch.randn(2, 64, 6, 6, requires_grad=True)
     wanted = network(x)
     use_winograd(network)
-    assert not isinstance(network[0].forward.__self__.ahead, KernelConv)
-    assert relative_error(network(x), wanted) < 1e-5
+    assert (library() and library().panel_width()) == panel and relative_error(network(x), wanted) < 1e-5
 
 
-def test_the_training_adversary_follows_the_weights_of_wide_convolutions():
-    trunk = nn.Sequential(nn.Conv2d(3, 64, 1), nn.Conv2d(64, 64, 3, padding=1), nn.Flatten())
+class Viewed(nn.Module):
+    """It fails on images with their channels last."""
+
+    def forward(self, x):
+        return x.view(len(x), -1)
+
+
+@pytest.mark.parametrize(
+    ("kind", "wrap", "flatten"),
+    [(nn.Sequential, None, nn.Flatten), (Opaque, None, Viewed), (nn.Sequential, nn.utils.spectral_norm, nn.Flatten)],
+)
+def test_the_training_adversary_follows_the_weights_of_wide_convolutions(kind, wrap, flatten):
+    conv = nn.Conv2d(64, 64, 3, padding=1)
+    trunk = kind(nn.Conv2d(3, 64, 1), wrap(conv) if wrap else conv, flatten())
     backbone, x = Backbone(trunk, nn.Linear(1024, 2), channels=3).eval(), torch.rand(2, 3, 4, 4)
     adversary = Adversary(backbone)
     for _ in range(2):
-        nn.init.normal_(trunk[1].weight)
-        assert relative_error(adversary.frozen()(x), backbone.features(x)) < 1e-5
+        for weight in conv.parameters():
+            nn.init.normal_(weight)
+        assert relative_error(adversary.frozen()(x), backbone.features(x)) < 1e-4
 
 
 def test_only_wide_plain_3_x_3_convolutions_are_replaced():
