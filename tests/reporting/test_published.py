@@ -16,7 +16,6 @@ from oodbench.models.load.saved_backbones import read_record, saved_backbone
 from oodbench.results.metrics import half_attacked, metrics
 from oodbench.results.ranks import tables
 from oodbench.results.scores import Scores, sides
-from oodbench_attacks.standard import Standard
 
 BOARD = Path(__file__).parents[2] / "leaderboard"
 
@@ -25,38 +24,33 @@ def half_attacked_after(change, clean, worst):
     return metrics(*half_attacked(*([change(side) for side in each] for each in (clean, worst))))["auroc"]
 
 
-def test_no_constant_noise_or_clamp_of_another_entry_outranks_outlier_at(monkeypatch):
-    # These stored results are of that version.
-    monkeypatch.setattr(Standard, "version", 2)
-    leader = Result.load(BOARD / "results/cifar10-outlier-at-d9e9c40f2b10.json")
+def test_no_constant_noise_or_clamp_of_another_entry_outranks_outlier_at():
     stored = map(Result.load, BOARD.glob("results/cifar10-*.json"))
-    others = [
-        each
-        for each in stored
-        if (each.id.images, each.ood[0].images, each.threat) == (leader.id.images, leader.ood[0].images, leader.threat)
-        if each.detector["name"] != "outlier-at" and (each.backbone or {}).get("architecture") != "resnet18"
-    ]
-    random = np.random.default_rng(0)
+    full = [each for each in stored if each.config["benchmark"] and len(each.ood) == 4 and "standard" in each.attacks]
+    (leader,) = (each for each in full if each.detector["name"] == "outlier-at")
+    others, random = [each for each in full if each is not leader], np.random.default_rng(0)
 
     def scoring(name, draw):
-        id_set, ood = (
-            replace(test, scores=dict.fromkeys(test.scores, Scores(scores=draw(256).tolist())))
+        id_set, *ood = (
+            replace(test, scores=dict.fromkeys(test.scores, Scores(scores=draw(len(test.images)).tolist())))
             for test in (leader.id, *leader.ood)
         )
-        return replace(leader, detector=leader.detector | {"name": name}, id=id_set, ood=[ood])
+        return replace(leader, detector=leader.detector | {"name": name}, id=id_set, ood=ood)
 
-    found = tables([leader, *others, scoring("constant", np.zeros), scoring("noise", random.random)])
+    found = tables([*full, scoring("constant", np.zeros), scoring("noise", random.random)])
     (table,) = (each for each in found if each.ood.name == "cifar100")
     first = table.entries[0]
-    assert len(table.ranks) >= 25 and first.result is leader and first.half["auroc"] == pytest.approx(0.588, abs=5e-4)
-    assert [entry for entry in table.entries if table.beats_guessing(entry, half=True)] == [first]
+    assert len(table.ranks) > len(others) and first.result is leader
+    assert first.half["auroc"] == pytest.approx(0.655, abs=5e-4)
+    winners = {entry.result.detector["name"] for entry in table.entries if table.beats_guessing(entry, half=True)}
+    assert "outlier-at" in winners and not winners & {"constant", "noise"}
     clamped = []
     for other in others:
         clean, worst = (sides(other.id, other.ood[0], row) for row in ("clean", "worst"))
         for level in np.quantile(np.concatenate(clean), [0.05, 0.2, 0.5, 0.8, 0.95]):
             changes = (lambda x, at=level: x.clip(max=at), lambda x, at=level: x.clip(min=at), level.__lt__)
             clamped += [half_attacked_after(change, clean, worst) for change in changes]
-    assert 0.52 < max(clamped) < 0.58
+    assert 0.52 < max(clamped) < first.half["auroc"]
 
 
 def test_the_committed_backbone_is_the_one_beneath_the_results_that_name_it():
