@@ -81,7 +81,8 @@ class AdvRAD(Detector):
             from diffusers import DDPMPipeline, DDPMScheduler, UNet2DModel
         channels, *sides = task.train.shape
         if self.model:
-            pipeline = pretrained(DDPMPipeline, self.model, "model")
+            # Otherwise diffusers prints advice to install another package.
+            pipeline = pretrained(DDPMPipeline, self.model, "model", low_cpu_mem_usage=False)
             self.unet, scheduler, side = pipeline.unet, pipeline.scheduler, pipeline.unet.config.sample_size
             if scheduler.config.prediction_type != "epsilon" or len(scheduler.alphas_cumprod) < self.timestep:
                 raise OodbenchError(f"{self.model} must predict the noise, over {self.timestep} or more timesteps.")
