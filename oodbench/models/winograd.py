@@ -45,7 +45,9 @@ class WinogradConv(nn.Module):
 
     def __init__(self, conv: nn.Conv2d) -> None:
         super().__init__()
-        self.bias, self.stride, weight = conv.bias, conv.stride[0], conv.weight.detach()
+        self.stride, weight = conv.stride[0], conv.weight.detach()
+        # Adding even zeros makes a new tensor. Autograd lets no later layer change a function's view in place.
+        self.bias = weight.new_zeros(len(weight)) if conv.bias is None else conv.bias
         self.ahead: nn.Module
         self.back: nn.Module
         if kernel_suits(weight):
@@ -104,5 +106,4 @@ class _Tiled(nn.Module):
             found = (self.out_of @ products.view(points, -1)).view(side, side, len(part), down, across, -1)
             target.copy_(found.permute(2, 3, 0, 4, 1, 5))
         y = y.view(count, down * side, across * side, -1)[:, :height, :width].permute(0, 3, 1, 2)
-        # A new tensor, since autograd lets no later layer change a function's view in place.
-        return y.clone() if bias is None else y + bias[:, None, None]
+        return y if bias is None else y + bias[:, None, None]
