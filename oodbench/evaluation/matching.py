@@ -135,7 +135,8 @@ def _is_a_benchmarks(checkpoint: Path) -> bool:
 
 
 def _training_eps(result: Result) -> float:
-    eps = result.config.get("train_eps") or result.threat["eps"]
+    if (eps := result.config.get("train_eps")) is None:
+        return result.threat["eps"]
     return default_eps(result.threat["norm"], tuple(result.id.shape)) if eps == "default" else eps
 
 

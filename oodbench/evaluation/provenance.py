@@ -38,12 +38,13 @@ def _commit() -> str | None:
     """oodbench's own commit, from its checkout or from pip's record of a git URL. A plain wheel has none."""
     checkout = Path(__file__).resolve().parents[2]
     if (checkout / ".git").exists() and shutil.which("git"):
-        command = ["git", "-C", str(checkout), "describe", "--always", "--abbrev=40", "--exclude=*"]
-        commit = subprocess.run(command, capture_output=True, text=True).stdout.strip()
-        # The leaderboard is left out, since each run changes it.
-        changed = subprocess.run(
-            [*command[:3], "diff", "--quiet", "HEAD", "--", "*.py"], capture_output=True
-        ).returncode
+
+        def git(*words: str) -> str:
+            return subprocess.run(["git", "-C", checkout, *words], capture_output=True, text=True).stdout.strip()
+
+        commit = git("describe", "--always", "--abbrev=40", "--exclude=*")
+        # Only code counts, since each run changes the leaderboard.
+        changed = git("diff", "--name-only", "HEAD", "--", "*.py", "*.cpp")
         return f"{commit}-dirty" if commit and changed else commit or None
     origin = json.loads(metadata.distribution("oodbench").read_text("direct_url.json") or "{}")
     return origin.get("vcs_info", {}).get("commit_id")

@@ -131,7 +131,7 @@ class BackboneChoice:
         if not record or self.network not in (None, record.architecture):
             return None, None
         recipe = construct(Recipe, f"the backbone in {self._file}", record.recipe)
-        if recipe.training == AS_GIVEN or not (recipe.epochs and recipe.eps):
+        if recipe.training == AS_GIVEN or None in (recipe.epochs, recipe.eps):
             raise OodbenchError(f"The saved backbone {self._file} is damaged: its recipe is not whole.")
         stated = {key: value for key, value in self._given.items() if (key, value) != ("training", AS_GIVEN)}
         return (record, recipe) if construct(Recipe, "the backbone", record.recipe | stated) == recipe else (None, None)

@@ -174,7 +174,7 @@ def _traits(result: Result, hashes: bool) -> dict[str, str]:
     found = {"the network": network(result), "the file": str(file or recipe["file"] or "")}
     found["the outliers"] = outliers["name"] if outliers else "no outliers"
     found["their number"] = f"{outliers['images']:,} outliers" if outliers else ""
-    found["train_eps"] = f"train_eps={as_text(budget):.7}" if budget else ""
+    found["train_eps"] = "" if budget is None else f"train_eps={as_text(budget):.7}"
     found |= {key: f"{key}={as_text(value)}" for key, value in detector["settings"].items()}
     for key in (key for key in recipe if key not in ("model", "weights")):
         found[f"backbone.{key}"] = f"backbone.{key}={as_text(recipe[key])}" if recipe[key] is not None else ""

@@ -77,7 +77,7 @@ def backbone_summary(backbone: Mapping[str, Any] | None, train: Mapping[str, Any
 
 def backbone_threat(backbone: Mapping[str, Any]) -> Threat:
     """The budget that it was trained against, and that of its robust accuracy."""
-    return Threat(norm=backbone.get("norm", "linf"), eps=backbone.get("eps") or Threat.eps)
+    return Threat(**{key: backbone[key] for key in ("norm", "eps") if backbone.get(key) is not None})
 
 
 def accuracies(backbones: Sequence[Mapping[str, Any]]) -> str:

@@ -32,6 +32,11 @@ def test_a_saved_backbone_counts_as_trained_here(described, monkeypatch):
     assert {weight.dtype for weight in load_file(FILE).values()} == {torch.float16, torch.int64}
 
 
+def test_a_budget_of_zero_is_saved_and_stated_as_zero():
+    train(save=FILE, training="standard", set={"backbone.eps": 0, "backbone.epochs": 4})
+    assert "under PGD-10 at Linf 0," in str(quick_run("msp", checkpoint=FILE, attack="none"))
+
+
 def test_a_detector_fine_tunes_it_and_is_saved_without_it(described):
     fitted = oodbench.fit(detector="oe", checkpoint=FILE, set={"steps": 2})
     fitted.save("detector.safetensors")

@@ -202,6 +202,12 @@ def test_another_recipe_outliers_settings_attack_or_training_budget_is_no_furthe
         assert len(set(table)) == 2
 
 
+def test_a_training_budget_of_zero_is_named():
+    usual, other = seeded(0, 1), seeded(1, 2)
+    (table,) = shown(usual, replace(other, config=other.config | {"train_eps": 0.0}), columns=("Detector", "Outliers"))
+    assert sorted(name for name, _ in table) == ["a", "a (train_eps=0.0)"]
+
+
 def test_a_part_of_a_set_of_outliers_is_told_from_the_whole():
     part, whole = (replace(seeded(n, 1), outliers={"name": "noise", "images": 9 * 1000**n}) for n in (0, 1))
     (table,) = shown(part, whole, columns=("Detector", "Outliers"))

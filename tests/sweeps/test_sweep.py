@@ -174,6 +174,8 @@ def test_a_result_meets_only_the_cell_that_asks_for_it():
     spelled_out = {"eps": "8/255", "train_eps": 8 / 255, "ood": "digits-ood", "backbone": "small-cnn"}
     assert is_met(spelled_out | {"set": BRIEF_TRAINING | {"backbone.epochs": "4", "backbone.eps": "8/255"}})
     assert is_met({"samples": "all"}, replace(result, config=result.config | {"samples": 100}))
+    unhardened = replace(result, config=result.config | {"train_eps": 0.0})
+    assert is_met({"train_eps": 0}, unhardened) and not is_met({}, unhardened)
     before_k = replace(result, detector=result.detector | {"settings": {}})
     assert is_met({}, before_k) and not is_met({"set": BRIEF_TRAINING | {"k": 7}}, before_k)
 
