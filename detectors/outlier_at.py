@@ -75,11 +75,11 @@ class OutlierAT(OutlierClass):
             if getattr(self, name) is None:
                 setattr(self, name, value)
 
-    def optimisers(self, learner: nn.Module) -> list[Optimizer]:
+    def optimisers(self, learner: nn.Module, trainer: Trainer) -> list[Optimizer]:
         filters, rest = Muon.split(learner.parameters())
         if not (self.muon_rate and filters):
-            return super().optimisers(learner)
-        return [*super().optimisers(nn.ParameterList(rest)), Muon(filters, self.muon_rate)]
+            return super().optimisers(learner, trainer)
+        return [*super().optimisers(nn.ParameterList(rest), trainer), Muon(filters, self.muon_rate, trainer.dtype)]
 
     def loss(self, trainer: Trainer) -> Tensor:
         features, labels = self.attacked_batch(trainer)

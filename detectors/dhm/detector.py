@@ -81,9 +81,9 @@ class DHM(TrainedClassifier):
         trainer.extras.caps = nn.ModuleList(caps)
         self.after_step(trainer)
 
-    def optimisers(self, learner: nn.Module) -> list[Optimizer]:
+    def optimisers(self, learner: nn.Module, trainer: Trainer) -> list[Optimizer]:
         flow = Adam(self.flow.parameters(), self.flow_rate, weight_decay=_FLOW_DECAY)
-        return [*super().optimisers(self.backbone), flow]
+        return [*super().optimisers(self.backbone, trainer), flow]
 
     def loss(self, trainer: Trainer) -> Tensor:
         x, labels = trainer.batch()

@@ -75,7 +75,7 @@ class RODEO(OutlierClass):
                 "with --outliers, or use outlier-at."
             )
 
-    def optimisers(self, learner: nn.Module) -> list[Optimizer]:
+    def optimisers(self, learner: nn.Module, trainer: Trainer) -> list[Optimizer]:
         return [Adam(learner.parameters(), self.learning_rate, weight_decay=self.weight_decay)]
 
     def outlier_batch(self, trainer: Trainer) -> Tensor:

@@ -57,14 +57,14 @@ class TrainedClassifier(MSP):
         task.require_labels()
         trainer = Trainer(task, self.backbone, steps=self.steps, batch_size=self.batch_size)
         self.prepare(trainer)
-        optimisers = self.optimisers(nn.ModuleList([self, trainer.extras]))
+        optimisers = self.optimisers(nn.ModuleList([self, trainer.extras]), trainer)
         trainer.run(self, self.loss, *optimisers, after_step=self.after_step)
         self.figures = {"accuracy": trainer.accuracy()}
 
     def prepare(self, trainer: Trainer) -> None:
         """For what only training needs, which belongs in `trainer.extras`."""
 
-    def optimisers(self, learner: nn.Module) -> list[Optimizer]:
+    def optimisers(self, learner: nn.Module, trainer: Trainer) -> list[Optimizer]:
         return [SGD(learner.parameters(), self.learning_rate, 0.9, weight_decay=self.weight_decay, nesterov=True)]
 
     def loss(self, trainer: Trainer) -> Tensor:

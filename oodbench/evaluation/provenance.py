@@ -44,7 +44,7 @@ def _commit() -> str | None:
 
         commit = git("describe", "--always", "--abbrev=40", "--exclude=*")
         # Only code counts, since each run changes the leaderboard.
-        changed = git("diff", "--name-only", "HEAD", "--", "*.py", "*.cpp")
+        changed = git("diff", "--name-only", "HEAD", "--", "*.py", "*.cpp", "*.h")
         return f"{commit}-dirty" if commit and changed else commit or None
     origin = json.loads(metadata.distribution("oodbench").read_text("direct_url.json") or "{}")
     return origin.get("vcs_info", {}).get("commit_id")

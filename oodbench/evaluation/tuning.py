@@ -18,6 +18,7 @@ from ..api.threat import l2_norm
 from ..models.backbone import Backbone
 from ..models.folding import FoldedTrunk
 from ..models.winograd import may_gain_by_winograd, use_winograd
+from ..models.winograd_kernel import has_kernel
 
 #: Raise it when a change can give the same detector another tuning.
 VERSION = 2
@@ -45,8 +46,8 @@ class Tuning:
 
     @property
     def may_compile(self) -> bool:
-        """In float32, Winograd's algorithm runs in a kernel of our own, which torch.compile cannot enter."""
-        return self.bfloat16 or not self.winograd
+        """torch.compile cannot enter our own kernel for Winograd's algorithm."""
+        return not self.winograd or (self.bfloat16 and not has_kernel(torch.bfloat16))
 
 
 class _CompiledTrunk(nn.Module):

@@ -1,6 +1,5 @@
 """Winograd's 3 x 3 convolution (Lavin and Gray, arXiv 1509.09308), which needs up to four times fewer products."""
 
-import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -12,7 +11,7 @@ from .winograd_kernel import KernelConv, kernel_suits
 from .winograd_transforms import tile_transforms
 
 #: With fewer channels, the transforms cost more than the products save.
-_LEAST_CHANNELS = {torch.float32: 64, torch.bfloat16: 128}
+_LEAST_CHANNELS = 64
 #: So many tiles at a time stay in a CPU's cache.
 _TILES_A_PASS = 256
 
@@ -24,10 +23,9 @@ def may_gain_by_winograd(network: nn.Module) -> bool:
 
 def use_winograd(network: nn.Module) -> None:
     """Run the wide 3 x 3 convolutions of a frozen network by it, with the weights that they have now."""
-    for layer in _wide_convolutions(network):
-        if layer.stride == (1, 1) or (layer.stride == (2, 2) and kernel_suits(layer.weight)):
-            # The layer stays in its place, for code that reads its weights or hooks its output.
-            layer.forward = WinogradConv(layer).forward  # type: ignore[method-assign, assignment]
+    for layer in filter(_is_quicker, _wide_convolutions(network)):
+        # The layer stays in its place, for code that reads its weights or hooks its output.
+        layer.forward = WinogradConv(layer).forward  # type: ignore[method-assign, assignment]
 
 
 def _wide_convolutions(network: nn.Module) -> Iterator[nn.Conv2d]:
@@ -35,9 +33,18 @@ def _wide_convolutions(network: nn.Module) -> Iterator[nn.Conv2d]:
         # A hook may make the weights anew for each pass, as that of spectral normalisation does.
         if type(layer) is nn.Conv2d and layer.weight.is_cpu and not layer._forward_pre_hooks:
             shape = layer.kernel_size, layer.padding, layer.dilation, layer.groups, layer.padding_mode
-            is_wide = min(layer.in_channels, layer.out_channels) >= _LEAST_CHANNELS.get(layer.weight.dtype, math.inf)
+            is_wide = min(layer.in_channels, layer.out_channels) >= _LEAST_CHANNELS
             if is_wide and shape == ((3, 3), (1, 1), (1, 1), 1, "zeros"):
                 yield layer
+
+
+def _is_quicker(layer: nn.Conv2d) -> bool:
+    """PyTorch's own convolution is harder to beat in bfloat16."""
+    weight = layer.weight
+    if weight.dtype == torch.float32:
+        return layer.stride == (1, 1) or (layer.stride == (2, 2) and kernel_suits(weight))
+    is_wider = min(weight.shape[:2]) >= 2 * _LEAST_CHANNELS
+    return weight.dtype == torch.bfloat16 and layer.stride == (1, 1) and (is_wider or kernel_suits(weight))
 
 
 class WinogradConv(nn.Module):

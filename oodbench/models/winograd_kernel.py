@@ -18,24 +18,29 @@ from .winograd_transforms import tile_transforms
 
 #: The kernel takes channels in groups, and none is wider than this.
 _CHANNEL_GROUP = 32
+#: The kernel is built once for each type of image.
+_FLAGS = {torch.float32: [], torch.bfloat16: ["-DBFLOAT16"]}
 #: With a stride of 2, the even and the odd pixels each meet a filter of stride 1. These are its taps, or None for 0.
 _TAPS: dict[int, list[tuple[int | None, ...]]] = {1: [(0, 1, 2)], 2: [(None, 1, None), (0, 2, None)]}
 
 
+def has_kernel(dtype: torch.dtype) -> bool:
+    return dtype in _FLAGS and _library(dtype) is not None
+
+
 def kernel_suits(weight: Tensor) -> bool:
-    is_grouped = not any(channels % _CHANNEL_GROUP for channels in weight.shape[:2])
-    return weight.dtype == torch.float32 and is_grouped and _library() is not None
+    return not any(channels % _CHANNEL_GROUP for channels in weight.shape[:2]) and has_kernel(weight.dtype)
 
 
 @cache
-def _library() -> ctypes.CDLL | None:
+def _library(dtype: torch.dtype) -> ctypes.CDLL | None:
     """Built for this very CPU, which takes a second. It is None without a C++ compiler that has OpenMP."""
     # Elsewhere, an OpenMP library beside PyTorch's own can abort the process.
     if sys.platform != "linux":
         return None
     into, _, out_of = (",".join(map(str, matrix.flatten().tolist())) for matrix in tile_transforms(4))
     compiler, source = shlex.split(os.environ.get("CXX") or "c++"), Path(__file__).with_name("winograd.cpp")
-    flags = ["-std=gnu++17", "-O3", "-march=native", "-fopenmp", "-shared", "-fPIC"]
+    flags = ["-std=gnu++17", "-O3", "-march=native", "-fopenmp", "-shared", "-fPIC", *_FLAGS[dtype]]
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         built, matrices = f"{folder}/winograd.so", [f"-DINTO_ENTRIES={into}", f"-DOUT_OF_ENTRIES={out_of}"]
         try:
@@ -50,24 +55,29 @@ class KernelConv(nn.Module):
 
     def __init__(self, weight: Tensor, stride: int, transposed: bool) -> None:
         super().__init__()
-        library, of_filter = _library(), tile_transforms(4)[1].float()
+        self.dtype, library, of_filter = weight.dtype, _library(weight.dtype), tile_transforms(4)[1].float()
         assert library is not None
         weight = weight.transpose(0, 1) if transposed else weight
         self.outputs, self.inputs, self.stride, self.transposed = len(weight), weight.shape[1], stride, transposed
-        panels = weight.unflatten(0, (-1, library.panel_width())).permute(3, 4, 0, 2, 1).reshape(9, -1)
+        width, words = library.panel_width(), self.inputs * weight.itemsize // 4
+        panels = weight.unflatten(0, (-1, width)).permute(0, 2, 3, 4, 1).contiguous().float()
         picks = [torch.tensor([[float(tap == k) for k in range(3)] for tap in taps]) for taps in _TAPS[stride]]
         of_taps = [of_filter @ (pick.flip(0) if transposed else pick) for pick in picks]
         self._phases = {}
         for row, column in itertools.product(range(stride), repeat=2):
             used = (matrix := of_taps[row].kron(of_taps[column])).any(1)
-            self._phases[row, column] = matrix[used] @ panels, used
+            matrix = matrix[used].contiguous()
+            filters = panels.new_empty(len(matrix), len(panels), words + 1, width)
+            sizes = len(matrix), len(panels), self.inputs
+            library.transform_filters(_address(panels), _address(matrix), *sizes, _address(filters))
+            self._phases[row, column] = filters, used
 
     def forward(self, x: Tensor, size: Sequence[int], bias: Tensor | None) -> Tensor:
-        library = _library()
+        library = _library(self.dtype)
         assert library is not None
         # The kernel reads raw memory, and checks nothing.
-        if (x.dtype, x.is_cpu, x.dim(), x.shape[1]) != (torch.float32, True, 4, self.inputs):
-            raise RuntimeError(f"Expected float32 images of {self.inputs} channels, not {x.dtype} {tuple(x.shape)}.")
+        if (x.dtype, x.is_cpu, x.dim(), x.shape[1]) != (self.dtype, True, 4, self.inputs):
+            raise RuntimeError(f"Expected {self.dtype} images of {self.inputs} channels, not {x.dtype} {[*x.shape]}.")
         x = x.contiguous(memory_format=torch.channels_last)
         y = torch.empty(len(x), self.outputs, *size, dtype=x.dtype, memory_format=torch.channels_last)
         start = x.new_zeros(self.outputs) if bias is None else bias.contiguous()

@@ -14,6 +14,7 @@ from ..attacking.ascent import ascend, fixed_steps
 from ..models.backbone import Backbone
 from ..models.folding import FoldedTrunk, Opaque
 from ..models.winograd import may_gain_by_winograd, use_winograd
+from ..models.winograd_kernel import has_kernel
 
 #: The steps of PGD in each adversarial training of a backbone.
 ATTACK_STEPS = {"fast": 1, "pgd": 10}
@@ -28,8 +29,8 @@ class Adversary:
     def frozen(self) -> Callable[[Tensor], Tensor]:
         """A function from images to the features that the present weights give."""
         self._trunk.refresh(self._backbone.trunk)
-        is_plain = self._dtype == torch.float32 and not isinstance(self._backbone.trunk, Opaque)
-        if is_plain and may_gain_by_winograd(self._trunk):
+        may_gain = not isinstance(self._backbone.trunk, Opaque) and may_gain_by_winograd(self._trunk)
+        if may_gain and (self._dtype == torch.float32 or has_kernel(self._dtype)):
             use_winograd(self._trunk)
         return lambda x: self._trunk((x - self._backbone.mean) / self._backbone.std)
 

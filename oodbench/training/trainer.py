@@ -167,6 +167,11 @@ class Trainer:
             return clean_accuracy(self.backbone, self.task.validation, self.task.device)
 
     @property
+    def dtype(self) -> torch.dtype:
+        """The precision of the passes through the backbone, which serves Muon too."""
+        return torch.bfloat16 if self._bfloat16 else torch.float32
+
+    @property
     def backbone(self) -> Backbone:
         if self._backbone is None:
             raise OodbenchError("This Trainer has no network to run or attack. Make it as Trainer(task, backbone).")

@@ -98,8 +98,8 @@ def test_the_pairwise_loss_is_the_mean_over_every_pair_of_an_id_image_and_an_out
 
 @pytest.mark.parametrize(("rate", "ranks"), [(0, [{1, 2, 4}]), (0.01, [{1, 2}, {4}])])
 def test_each_weight_has_one_optimiser_and_muon_takes_the_filters(rate, ranks, task_at):
-    (detector := OutlierAT(muon_rate=rate)).build(task_at(0))
-    weights = [each.param_groups[0]["params"] for each in detector.optimisers(detector)]
+    (detector := OutlierAT(muon_rate=rate)).build(task := task_at(0))
+    weights = [each.param_groups[0]["params"] for each in detector.optimisers(detector, Trainer(task, steps=1))]
     assert [{weight.ndim for weight in own} for own in weights] == ranks
     assert sum(map(len, weights)) == len(list(detector.parameters()))
 

@@ -12,10 +12,11 @@ from oodbench.attacking.bpda import straight_through
 from oodbench.models import Backbone, winograd_kernel
 from oodbench.models.folding import FoldedTrunk, Opaque
 from oodbench.models.winograd import WinogradConv, use_winograd
-from oodbench.models.winograd_kernel import KernelConv
+from oodbench.models.winograd_kernel import KernelConv, has_kernel
 from oodbench.training.adversary import Adversary
 
 needs_compiler = pytest.mark.skipif(sys.platform != "linux" or not shutil.which("g++"), reason="needs Linux and GCC")
+needs_rounded_kernel = pytest.mark.skipif(not has_kernel(torch.bfloat16), reason="needs AVX-512's bfloat16, and no AMX")
 
 
 def relative_error(found, wanted):
@@ -65,7 +66,34 @@ def test_a_network_gives_the_same_values_with_narrow_vectors_and_without_a_compi
     network, x = nn.Sequential(*layers).requires_grad_(False), torch.randn(2, 64, 6, 6, requires_grad=True)
     wanted = network(x)
     use_winograd(network)
-    assert (library() and library().panel_width()) == panel and relative_error(network(x), wanted) < 1e-5
+    assert (library(torch.float32) and library(torch.float32).panel_width()) == panel
+    assert relative_error(network(x), wanted) < 1e-5
+
+
+@needs_rounded_kernel
+@pytest.mark.parametrize("scale", [1e-28, 1, 1e30])
+@pytest.mark.parametrize(("channels", "size"), [(32, (1, 1)), (64, (5, 7)), (512, (4, 4))])
+def test_in_bfloat16_the_kernel_errs_by_little_more_than_the_rounding_of_its_output(channels, size, scale):
+    """A saturated softmax gives tiny gradients, and one image's must not drown in another's."""
+    torch.manual_seed(0)
+    conv = nn.Conv2d(channels, 64, 3, padding=1, bias=False).bfloat16().requires_grad_(False)
+    scales = torch.tensor([scale, 1, 1], dtype=torch.float64).view(3, 1, 1, 1)
+    x, weights = ((torch.randn(3, each, *size) * scales).bfloat16() for each in (channels, 64))
+    found, wanted = WinogradConv(conv)(x.requires_grad_()), conv.double()(wide := x.double())
+    slopes = torch.autograd.grad(found, x, weights)[0], torch.autograd.grad(wanted, wide, weights.double())[0]
+    for ours, exact in (found, wanted), slopes:
+        assert relative_error(ours / scales, exact / scales) < 0.004
+
+
+@needs_rounded_kernel
+def test_in_bfloat16_the_largest_sums_do_not_overflow_and_zeros_and_nans_stay_what_they_are():
+    conv = nn.Conv2d(2048, 32, 3, padding=1, bias=False).bfloat16().requires_grad_(False)
+    conv.weight.fill_(1)[0] = 0
+    x = torch.ones(3, 2048, 4, 4).bfloat16()
+    x[1], x[2, 5, 1, 1] = 0, torch.nan
+    found = WinogradConv(conv)(x)
+    torch.testing.assert_close(found[:2], conv(x[:2]), atol=0, rtol=0.02)
+    assert found[2, :, 1, 1].isnan().all()
 
 
 class Viewed(nn.Module):
@@ -88,6 +116,16 @@ def test_the_training_adversary_follows_the_weights_of_wide_convolutions(kind, w
         for weight in conv.parameters():
             nn.init.normal_(weight)
         assert relative_error(adversary.frozen()(x), backbone.features(x)) < 1e-4
+
+
+@needs_rounded_kernel
+def test_so_does_the_adversary_of_a_training_in_bfloat16():
+    trunk = nn.Sequential(nn.Conv2d(3, 64, 1), conv := nn.Conv2d(64, 64, 3, padding=1), nn.Flatten())
+    backbone, x = Backbone(trunk, nn.Linear(1024, 2), channels=3).eval(), torch.rand(2, 3, 4, 4)
+    adversary = Adversary(backbone, bfloat16=True)
+    for _ in range(2):
+        nn.init.normal_(conv.weight)
+        assert relative_error(adversary.frozen()(x), backbone.features(x)) < 0.01
 
 
 def test_only_wide_plain_3_x_3_convolutions_are_replaced():
