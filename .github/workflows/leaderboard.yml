@@ -21,7 +21,8 @@ jobs:
         # Each job takes three or four of the benchmark's cells.
         suites: [cifar10]
         part: [1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20]
-        # Left out: aros-pretraining, which needs checkpoints, and cifar100 and outlier-at, which are off the benchmark.
+        # Left out: aros-pretraining, which needs checkpoints, cifar100, which is off the benchmark, and outlier-at,
+        # which trains for hours and whose weights are in the repository.
         include:
           - suites: digits certified aros-backdoors aros-released ross
           - suites: aros-autoattack aros-transfer aros-open-set aros-corruptions

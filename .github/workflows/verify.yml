@@ -30,7 +30,7 @@ jobs:
           mapfile -d '' files < <(git diff -z --name-only --no-renames --diff-filter=AM HEAD^1 -- 'leaderboard/results/*.json')
           [ "${#files[@]}" -gt 0 ] || exit 0
           status=0
-          .venv/bin/oodbench verify -- "${files[@]}" | tee -a "$GITHUB_STEP_SUMMARY" || status=$?
+          .venv/bin/oodbench verify --weights leaderboard/detectors -- "${files[@]}" | tee -a "$GITHUB_STEP_SUMMARY" || status=$?
           if [ "$status" -eq 3 ]; then
             echo "::warning::Some results could not be checked, so a reviewer must verify them with their weights."
           else

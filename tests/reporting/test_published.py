@@ -8,9 +8,12 @@ import numpy as np
 import pytest
 from markdown_it import MarkdownIt
 
+import oodbench
 from made_results import replace
 from oodbench import Result
 from oodbench._util.digests import tensors_digest
+from oodbench.evaluation.replay import is_detector_of
+from oodbench.fitting.saving import weights_name
 from oodbench.models.load.checkpoints import Checkpoint
 from oodbench.models.load.saved_backbones import read_record, saved_backbone
 from oodbench.results.metrics import half_attacked, metrics
@@ -27,8 +30,8 @@ def half_attacked_after(change, clean, worst):
 def test_no_constant_noise_or_clamp_of_another_entry_outranks_outlier_at():
     stored = map(Result.load, BOARD.glob("results/cifar10-*.json"))
     full = [each for each in stored if each.config["benchmark"] and len(each.ood) == 4 and "standard" in each.attacks]
-    (leader,) = (each for each in full if each.detector["name"] == "outlier-at")
-    others, random = [each for each in full if each is not leader], np.random.default_rng(0)
+    (leader,) = (each for each in full if each.detector["settings"].get("steps") == 3000)
+    others, random = [each for each in full if each.detector["name"] != "outlier-at"], np.random.default_rng(0)
 
     def scoring(name, draw):
         id_set, *ood = (
@@ -40,8 +43,8 @@ def test_no_constant_noise_or_clamp_of_another_entry_outranks_outlier_at():
     found = tables([*full, scoring("constant", np.zeros), scoring("noise", random.random)])
     (table,) = (each for each in found if each.ood.name == "cifar100")
     first = table.entries[0]
-    assert len(table.ranks) >= len(full) >= 5 and first.result is leader
-    assert first.half["auroc"] == pytest.approx(0.655, abs=5e-4)
+    assert len(table.ranks) >= len(full) >= 6 and first.result is leader
+    assert first.half["auroc"] == pytest.approx(0.695, abs=5e-4)
     winners = {entry.result.detector["name"] for entry in table.entries if table.beats_guessing(entry, half=True)}
     assert winners == {"outlier-at", "gen"}
     clamped = []
@@ -59,6 +62,13 @@ def test_the_committed_backbone_is_the_one_beneath_the_results_that_name_it():
     stored = (Result.load(each) for each in BOARD.glob("*/cifar10-*.json"))
     backbones = [each.backbone for each in stored if each.backbone and each.backbone.get("file") == file.name]
     assert {backbone["weights"] for backbone in backbones} == {weights}
+
+
+def test_the_committed_detector_has_half_precision_weights_and_an_entry_that_verify_finds_them_for():
+    (file,) = BOARD.glob("detectors/*")
+    stored = map(Result.load, BOARD.glob("results/cifar10-outlier-at-*.json"))
+    (entry,) = (each for each in stored if len(each.ood) == 4 and weights_name(vars(each)) == file.name)
+    assert is_detector_of(entry, oodbench.load(file).facts["detector"]) and file.stat().st_size < 24e6
 
 
 def test_every_link_of_every_page_leads_somewhere_and_no_heading_is_repeated():
