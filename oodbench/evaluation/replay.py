@@ -39,7 +39,8 @@ def _test_config(result: Result, own: Mapping[str, Any]) -> RunConfig:
     stored = result.config | ({"protocol": result.protocol["name"]} if result.config["protocol"][:1] == "<" else {})
     options = {key: own.get(key) or _installed(stored, key, names) for key, names in _OF_DATA.items()}
     options |= {key: result.config[key] for key in _AS_STORED} | {key: own.get(key) for key in _OF_THE_MACHINE}
-    settings = result.protocol["settings"] if isinstance(options["protocol"], str) else {}
+    # A benchmark fixes the protocol's settings, as an object does.
+    settings = result.protocol["settings"] if isinstance(options["protocol"], str) and not options["benchmark"] else {}
     return RunConfig.of(
         options
         | result.threat

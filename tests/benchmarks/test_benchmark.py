@@ -14,6 +14,7 @@ from oodbench.commands.run import place
 from oodbench.commands.train import train
 from oodbench.config.benchmarks import find_benchmark
 from oodbench.config.stored import command_line, stored_config
+from oodbench.evaluation.replay import saved_config
 from oodbench.fitting.backbones import BackboneChoice
 from oodbench.fitting.setup import RunSetup
 from oodbench.results.result import Scores
@@ -121,6 +122,23 @@ def test_a_run_tests_the_pinned_images_and_its_command_repeats_it(tiny):
     assert {(line["benchmark"], line["rank"]) for line in lines} == {("tiny", "1")} and lines[0]["ood"] == "digits-ood"
     assert command(*shlex.split(result.command)[1:], "--out", "again").exit_code == 0
     assert [file.stem for file in Path("again/results").iterdir()] == [result.stem]
+
+
+def test_its_results_can_be_verified_rescored_and_reported(tiny):
+    result = oodbench.run(detector="msp", benchmark="tiny", save_weights="weights")
+    (file,), (weights,) = Path("leaderboard/results").iterdir(), Path("weights").iterdir()
+    assert [oodbench.verify(file, weights=each)[0].outcome for each in (None, "weights")] == ["verified"] * 2
+    for option in (["--write-clean"], ["--name", "mine"]):
+        assert command("rescore", "images", "--weights", str(weights), "--eps", "0.05", *option).exit_code == 0
+    assert len(list(Path("leaderboard/results").iterdir())) == 2
+    assert "need the detector itself" not in oodbench.report(result).read_text()
+
+
+def test_each_published_result_gives_back_a_config_of_the_benchmark():
+    results = [
+        each for each in map(oodbench.Result.load, find_benchmark("cifar10").results()) if each.config["benchmark"]
+    ]
+    assert results and {saved_config(each, "weights.safetensors", {}).benchmark for each in results} == {"cifar10"}
 
 
 def test_a_part_of_it_takes_the_first_pinned_images(tiny):
