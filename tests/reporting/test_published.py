@@ -43,17 +43,17 @@ def test_no_constant_noise_or_clamp_of_another_entry_outranks_outlier_at():
     found = tables([*full, scoring("constant", np.zeros), scoring("noise", random.random)])
     (table,) = (each for each in found if each.ood.name == "cifar100")
     first = table.entries[0]
-    assert len(table.ranks) >= len(full) >= 6 and first.result is leader
+    assert len(table.ranks) >= len(full) >= 10 and first.result is leader
     assert first.half["auroc"] == pytest.approx(0.695, abs=5e-4)
     winners = {entry.result.detector["name"] for entry in table.entries if table.beats_guessing(entry, half=True)}
-    assert winners == {"outlier-at", "gen"}
+    assert winners == {"outlier-at", "energy", "gen", "react"}
     clamped = []
     for other in others:
         clean, worst = (sides(other.id, other.ood[0], row) for row in ("clean", "worst"))
         for level in np.quantile(np.concatenate(clean), [0.05, 0.2, 0.5, 0.8, 0.95]):
             changes = (lambda x, at=level: x.clip(max=at), lambda x, at=level: x.clip(min=at), level.__lt__)
             clamped += [half_attacked_after(change, clean, worst) for change in changes]
-    assert max(clamped) == pytest.approx(0.590, abs=5e-4) and max(clamped) < first.half["auroc"]
+    assert max(clamped) == pytest.approx(0.592, abs=5e-4) and max(clamped) < first.half["auroc"]
 
 
 def test_the_committed_backbone_is_the_one_beneath_the_results_that_name_it():
