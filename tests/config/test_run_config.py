@@ -120,7 +120,7 @@ def test_a_detector_trains_at_its_own_budget_and_is_attacked_at_the_runs():
 
 def test_the_config_inferred_for_each_result_of_format_1_gives_its_settings():
     files = [file for file in LEADERBOARD.glob("*/*.json") if json.loads(file.read_bytes())["format"] == 1]
-    assert len(files) > 20
+    assert len(files) > 30
     for result in {each.command: each for each in map(Result.load, files)}.values():
         setup = RunSetup(RunConfig.of(result.config))
         assert result.detector["settings"].items() <= shareable(setup.detector.settings).items()

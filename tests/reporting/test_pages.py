@@ -113,8 +113,8 @@ def test_the_repositorys_tables_fit_a_laptop_and_keep_their_header_in_view(opene
     for name in ("details", "reproduction", "index"):
         page = opened(Path(__file__).parents[2] / f"leaderboard/{name}.html")
     page.set_viewport_size({"width": 1280, "height": 400})
-    long = page.locator("table:has(tbody tr:nth-child(15)):visible").first
-    long.locator("tbody tr").last.scroll_into_view_if_needed()
+    long = page.locator("table:has(tbody tr:nth-child(21)):visible").first
+    long.locator("tbody tr").nth(20).scroll_into_view_if_needed()
     assert long.locator("th").first.bounding_box()["y"] == pytest.approx(0, abs=1)
 
 

@@ -1,6 +1,7 @@
 """The repository's own leaderboard: its stored scores, and the links of its pages."""
 
 import re
+from collections import defaultdict
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -31,7 +32,7 @@ def test_no_constant_noise_or_clamp_of_another_entry_outranks_outlier_at():
     stored = map(Result.load, BOARD.glob("results/cifar10-*.json"))
     full = [each for each in stored if each.config["benchmark"] and len(each.ood) == 4 and "standard" in each.attacks]
     (leader,) = (each for each in full if each.detector["settings"].get("steps") == 3000)
-    others, random = [each for each in full if each.detector["name"] != "outlier-at"], np.random.default_rng(0)
+    others, random = [each for each in full if each is not leader], np.random.default_rng(0)
 
     def scoring(name, draw):
         id_set, *ood = (
@@ -47,13 +48,15 @@ def test_no_constant_noise_or_clamp_of_another_entry_outranks_outlier_at():
     assert first.half["auroc"] == pytest.approx(0.695, abs=5e-4)
     winners = {entry.result.detector["name"] for entry in table.entries if table.beats_guessing(entry, half=True)}
     assert winners == {"outlier-at", "energy", "gen", "react"}
-    clamped = []
+    clamped = defaultdict(list)
     for other in others:
         clean, worst = (sides(other.id, other.ood[0], row) for row in ("clean", "worst"))
         for level in np.quantile(np.concatenate(clean), [0.05, 0.2, 0.5, 0.8, 0.95]):
             changes = (lambda x, at=level: x.clip(max=at), lambda x, at=level: x.clip(min=at), level.__lt__)
-            clamped += [half_attacked_after(change, clean, worst) for change in changes]
-    assert max(clamped) == pytest.approx(0.592, abs=5e-4) and max(clamped) < first.half["auroc"]
+            clamped[other.detector["name"]] += [half_attacked_after(change, clean, worst) for change in changes]
+    best = {name: max(each) for name, each in clamped.items()}
+    assert max(best.values()) < first.half["auroc"], best
+    assert max(each for name, each in best.items() if name != "outlier-at") == pytest.approx(0.592, abs=5e-4)
 
 
 def test_the_committed_backbone_is_the_one_beneath_the_results_that_name_it():
