@@ -12,6 +12,7 @@ constexpr int LANES = 8;
 constexpr int LANES = 4;
 #endif
 typedef float Vector __attribute__((vector_size(4 * LANES), aligned(4)));
+typedef float Word;
 constexpr int PANEL = 2 * LANES;
 
 static inline Vector& vector_at(const void* place) { return *static_cast<Vector*>(const_cast<void*>(place)); }
@@ -21,7 +22,6 @@ static inline void store(float* place, Vector value) { vector_at(place) = value;
 #ifndef BFLOAT16
 
 typedef float Pixel;
-typedef float Word;
 typedef Vector Sums;
 constexpr int CHANNELS_A_WORD = 1;
 
@@ -39,7 +39,6 @@ static inline void pack_panel(const float* from, int64_t depth, Word* to) { std:
 #include <immintrin.h>
 
 typedef uint16_t Pixel;
-typedef float Word;
 typedef __v16si Sums;
 constexpr int CHANNELS_A_WORD = 2;
 // No sum can overflow: a row's largest entry, times the total size of a filter's entries, is under 2^31.
