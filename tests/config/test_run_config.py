@@ -1,5 +1,4 @@
 import inspect
-import json
 import shlex
 from pathlib import Path
 
@@ -16,7 +15,8 @@ from oodbench_benchmarks.protocols import OpenSet
 from oodbench_detectors.msp import MSP
 from runs import MINE, command, quick_run, scores, write
 
-LEADERBOARD = Path(__file__).parents[2] / "leaderboard"
+#: Results that were published in format 1, one to a line, with each test set cut to two images.
+FORMAT_1 = Path(__file__).with_name("format-1.jsonl")
 
 
 def test_the_function_and_the_command_take_the_same_options():
@@ -119,7 +119,7 @@ def test_a_detector_trains_at_its_own_budget_and_is_attacked_at_the_runs():
 
 
 def test_the_config_inferred_for_each_result_of_format_1_gives_its_settings():
-    files = [file for file in LEADERBOARD.glob("*/*.json") if json.loads(file.read_bytes())["format"] == 1]
+    files = [write(f"{number}.json", line) for number, line in enumerate(FORMAT_1.read_text().splitlines())]
     assert len(files) > 30
     for result in {each.command: each for each in map(Result.load, files)}.values():
         setup = RunSetup(RunConfig.of(result.config))
