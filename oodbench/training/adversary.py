@@ -23,8 +23,8 @@ ATTACK_STEPS = {"fast": 1, "pgd": 10}
 class Adversary:
     """Attacks a folded copy of a backbone in evaluation mode, which follows the backbone as it trains."""
 
-    def __init__(self, backbone: Backbone, *, bfloat16: bool = False) -> None:
-        self._backbone, self._dtype = backbone, torch.bfloat16 if bfloat16 else torch.float32
+    def __init__(self, backbone: Backbone, dtype: torch.dtype = torch.float32) -> None:
+        self._backbone, self._dtype = backbone, dtype
 
     def frozen(self) -> Callable[[Tensor], Tensor]:
         """A function from images to the features that the present weights give."""

@@ -24,7 +24,7 @@ from .adversary import ATTACK_STEPS, Adversary
 from .augmentation import augment
 from .loop import Loop
 from .muon import Muon
-from .precision import CHECKED_IMAGES, trains_in_bfloat16
+from .precision import CHECKED_IMAGES, autocast, training_dtype
 
 #: The share of the steps over which the learning rate rises.
 _WARM_UP = {"sgd": 0.3, "muon": 0.05}
@@ -46,22 +46,20 @@ class BackboneLoss:
     def __init__(self, backbone: Backbone, recipe: Recipe, x: Tensor) -> None:
         self._layout = quickest_layout(backbone.trunk)
         self._backbone = backbone.to(x.device, memory_format=self._layout).train().requires_grad_()  # type: ignore[call-overload]
-        self.bfloat16 = trains_in_bfloat16(recipe, backbone, x)
-        self._recipe, self._adversary = recipe, Adversary(backbone, bfloat16=self.bfloat16)
+        self.dtype = training_dtype(recipe, backbone, x)
+        self._recipe, self._adversary = recipe, Adversary(backbone, self.dtype)
         weights, rate = list[Tensor](backbone.parameters()), recipe.learning_rate
         filters, rest = Muon.split(weights) if recipe.optimiser == "muon" else ([], weights)
         self.optimisers: list[Optimizer] = [
             torch.optim.SGD(rest, rate, momentum=0.9, weight_decay=recipe.weight_decay, nesterov=True)
         ]
         if filters:
-            dtype = torch.bfloat16 if self.bfloat16 else torch.float32
-            self.optimisers.append(Muon(filters, _MUON_RATE * rate, dtype))
+            self.optimisers.append(Muon(filters, _MUON_RATE * rate, self.dtype))
 
     def __call__(self, x: Tensor, labels: Tensor) -> Tensor:
         if self._recipe.training != "standard":
             x = self._adversary.attack_labels(x, self._recipe.threat, labels, steps=ATTACK_STEPS[self._recipe.training])
-        # Cached casts would outlive the step if the caller has an autocast block of its own open.
-        with torch.autocast(x.device.type, torch.bfloat16, enabled=self.bfloat16, cache_enabled=False):
+        with autocast(x.device, self.dtype):
             return cross_entropy(self._backbone(x.contiguous(memory_format=self._layout)), labels)
 
 
@@ -106,7 +104,7 @@ def train_backbone(
         start.load_state_dict({name: saved.tensors[name] for name in start.state_dict()})
         loop.resume(saved)
     facts = loop.finish(lambda state: cache.save(checkpoint, Entry(state.tensors | start.state_dict(), state.facts)))
-    return start.eval(), facts | {"bfloat16": loss.bfloat16}
+    return start.eval(), facts | {"bfloat16": loss.dtype == torch.bfloat16}
 
 
 def fit_head(head: nn.Linear, features: Tensor, labels: Tensor) -> None:

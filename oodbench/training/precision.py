@@ -1,4 +1,4 @@
-"""Whether a network may train in bfloat16."""
+"""The precision that a network trains in."""
 
 import copy
 from contextlib import suppress
@@ -20,10 +20,18 @@ _TOLERANCE = 0.25
 _NEGLIGIBLE = 0.01
 
 
-def trains_in_bfloat16(recipe: Recipe, backbone: Backbone, x: Tensor) -> bool:
-    """Only if the hardware has it, and it gives the weights float32's gradients on the images `x`."""
-    if recipe.precision != "auto" or not has_bfloat16(x.device):
-        return False
+def training_dtype(recipe: Recipe, backbone: Backbone, x: Tensor) -> torch.dtype:
+    """bfloat16 only if the hardware has it, and it gives the weights float32's gradients on the images `x`."""
+    may_round = recipe.precision == "auto" and has_bfloat16(x.device) and _bears_bfloat16(backbone, x)
+    return torch.bfloat16 if may_round else torch.float32
+
+
+def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
+    # Cached casts would outlive the step if the caller has an autocast block of its own open.
+    return torch.autocast(device.type, torch.bfloat16, enabled=dtype == torch.bfloat16, cache_enabled=False)
+
+
+def _bears_bfloat16(backbone: Backbone, x: Tensor) -> bool:
     layout = quickest_layout(backbone.trunk)
     # A network that cannot be checked trains in float32.
     with suppress(RuntimeError), torch.enable_grad():
@@ -31,15 +39,15 @@ def trains_in_bfloat16(recipe: Recipe, backbone: Backbone, x: Tensor) -> bool:
         x = x.contiguous(memory_format=layout)
         if _has_idle_weights(network, x):
             return False
-        exact, rounded = (_gradients(network, x, bfloat16) for bfloat16 in (False, True))
+        exact, rounded = (_gradients(network, x, dtype) for dtype in (torch.float32, torch.bfloat16))
         lengths = torch.stack([each.norm() for each in exact])
         drifts = torch.stack([(a - b).norm() for a, b in zip(exact, rounded, strict=True)])
         return bool((drifts <= _TOLERANCE * lengths + _NEGLIGIBLE * lengths.max()).all())
     return False
 
 
-def _gradients(network: Backbone, x: Tensor, bfloat16: bool) -> tuple[Tensor, ...]:
-    with seeded(0), torch.autocast(x.device.type, torch.bfloat16, enabled=bfloat16, cache_enabled=False):
+def _gradients(network: Backbone, x: Tensor, dtype: torch.dtype) -> tuple[Tensor, ...]:
+    with seeded(0), autocast(x.device, dtype):
         loss = network(x).float().logsumexp(1).sum()
     return torch.autograd.grad(loss, list(network.parameters()), materialize_grads=True)
 

@@ -26,7 +26,7 @@ from .augmentation import augment
 from .backbone_training import untrained_backbone
 from .checkpoint import TrainingCheckpoint
 from .loop import Loop
-from .precision import CHECKED_IMAGES, trains_in_bfloat16
+from .precision import CHECKED_IMAGES, autocast, training_dtype
 
 _WARM_UP = 0.05
 #: Catastrophic overfitting: PGD of so many steps raises the loss by over 2, and ten times as far as training's attack.
@@ -50,13 +50,15 @@ class Trainer:
         self.task, self.step, self.steps = task, 0, min(steps, REHEARSAL_STEPS) if task.rehearsal else steps
         #: Layers and buffers that only training needs. They are checkpointed, but are no part of the detector.
         self.extras = nn.Module()
-        self._backbone, self._bfloat16, self._whole_length = backbone, False, steps
+        #: The precision of the passes through the backbone, which serves Muon too.
+        self.dtype = torch.float32
+        self._backbone, self._whole_length = backbone, steps
         self._step_began = time.perf_counter()
         self._orders: dict[str, tuple[int, Tensor]] = {}
         if backbone is not None:
             backbone.to(memory_format=quickest_layout(backbone.trunk))
             x = task.train.images(slice(CHECKED_IMAGES), task.device)
-            self._bfloat16 = trains_in_bfloat16(task.store.recipe, backbone, x)
+            self.dtype = training_dtype(task.store.recipe, backbone, x)
 
     def run(
         self,
@@ -142,7 +144,7 @@ class Trainer:
     def features(self, *batches: Tensor) -> tuple[Tensor, ...]:
         """Of all the batches in one pass, or batch norm could tell ID images from outliers."""
         x = torch.cat(batches).contiguous(memory_format=quickest_layout(self.backbone.trunk))
-        with torch.autocast(x.device.type, torch.bfloat16, enabled=self._bfloat16, cache_enabled=False):
+        with autocast(x.device, self.dtype):
             features = self.backbone.features(x)
         return features.float().split([len(batch) for batch in batches])
 
@@ -167,11 +169,6 @@ class Trainer:
             return clean_accuracy(self.backbone, self.task.validation, self.task.device)
 
     @property
-    def dtype(self) -> torch.dtype:
-        """The precision of the passes through the backbone, which serves Muon too."""
-        return torch.bfloat16 if self._bfloat16 else torch.float32
-
-    @property
     def backbone(self) -> Backbone:
         if self._backbone is None:
             raise OodbenchError("This Trainer has no network to run or attack. Make it as Trainer(task, backbone).")
@@ -194,7 +191,7 @@ class Trainer:
 
     @cached_property
     def _adversary(self) -> Adversary:
-        return Adversary(self.backbone, bfloat16=self._bfloat16)
+        return Adversary(self.backbone, self.dtype)
 
 
 def rate_share(done: float) -> float:

@@ -122,7 +122,7 @@ def test_the_training_adversary_follows_the_weights_of_wide_convolutions(kind, w
 def test_so_does_the_adversary_of_a_training_in_bfloat16():
     trunk = nn.Sequential(nn.Conv2d(3, 64, 1), conv := nn.Conv2d(64, 64, 3, padding=1), nn.Flatten())
     backbone, x = Backbone(trunk, nn.Linear(1024, 2), channels=3).eval(), torch.rand(2, 3, 4, 4)
-    adversary = Adversary(backbone, bfloat16=True)
+    adversary = Adversary(backbone, torch.bfloat16)
     for _ in range(2):
         nn.init.normal_(conv.weight)
         assert relative_error(adversary.frozen()(x), backbone.features(x)) < 0.01

@@ -21,13 +21,13 @@ def may_round(last, side):
         nn.Conv2d(1, 4, 3, padding=1), nn.AdaptiveAvgPool2d(side), last, nn.Flatten(), nn.LazyLinear(4)
     )
     (backbone := Backbone(trunk, nn.Linear(4, 3), 1))(images())
-    return precision.trains_in_bfloat16(Recipe(), backbone, images(16))
+    return precision.training_dtype(Recipe(), backbone, images(16)) == torch.bfloat16
 
 
 def test_a_sound_network_trains_in_bfloat16_unless_the_recipe_says_otherwise():
     backbone, state = build_backbone("small-cnn", (1, 32, 32), 6), torch.get_rng_state()
-    assert precision.trains_in_bfloat16(Recipe(), backbone, images(16, (1, 32, 32)))
-    assert not precision.trains_in_bfloat16(Recipe(precision="float32"), backbone, images(16, (1, 32, 32)))
+    assert precision.training_dtype(Recipe(), backbone, images(16, (1, 32, 32))) == torch.bfloat16
+    assert precision.training_dtype(Recipe(precision="float32"), backbone, images(16, (1, 32, 32))) == torch.float32
     assert backbone.training and torch.equal(state, torch.get_rng_state())
 
 
