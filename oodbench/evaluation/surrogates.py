@@ -13,8 +13,9 @@ from ..api.detector import Detector
 from ..api.objective import Objective, Target
 from ..api.recipe import Recipe
 from ..api.task import Task
+from ..config.settings import construct, parameters
 from ..fitting import plan
-from ..fitting.fit import Fit
+from ..fitting.fit import Fit, LoadedFit
 from ..fitting.fitted_detector import FittedDetector
 from ..fitting.plugins import PluginSpec, detector_spec
 from ..models.backbone import Backbone, msp_score
@@ -38,16 +39,22 @@ class BackboneMSP(Detector):
         return msp_score(self.backbone(x))
 
 
-def surrogate_recipe(wanted: Surrogate, usual: Recipe) -> Recipe:
+def _surrogate_recipe(wanted: Surrogate, target: Fit) -> Recipe:
+    saved = (target.saved.facts["backbone"] if isinstance(target, LoadedFit) else None) or {}
+    if target.store.model or saved.keys() & {"model", "file"}:
+        # Weights from a file come in one set, and a copy of them would be no transfer.
+        usual = Recipe().for_data(target.store.train)
+    elif saved:
+        usual = construct(Recipe, "the saved backbone", {key: saved[key] for key in saved.keys() & parameters(Recipe)})
+    else:
+        usual = target.store.recipe
     changes = {"architecture": wanted.backbone, "training": wanted.training, "epochs": wanted.epochs}
     return replace(usual, **{key: value for key, value in changes.items() if value is not None})  # type: ignore[arg-type]
 
 
 def surrogate_fit(wanted: Surrogate, target: Fit, preset: str) -> Fit:
     """The target's fit, with another seed and whatever else the attack changes."""
-    # A user's model comes with one set of weights, and a copy of it would be no transfer.
-    usual = Recipe().for_data(target.store.train) if target.store.model else target.store.recipe
-    recipe = surrogate_recipe(wanted, usual)
+    recipe = _surrogate_recipe(wanted, target)
     store = replace(target.store, recipe=recipe, model=None, seed=derive_seed(target.store.seed, "surrogate") % 2**31)
     if wanted.refinement is not None:
         shared = {field.name: getattr(store, field.name) for field in fields(BackboneStore)}

@@ -6,7 +6,7 @@ import pytest
 from data_files import pictures, write_parquet
 from oodbench import Detector, OodbenchError
 from oodbench_attacks import standard
-from runs import BRIEF_TRAINING, entries, quick_run, scores
+from runs import BRIEF_TRAINING, command, entries, quick_run, scores
 
 
 class Rounded(Detector):
@@ -33,6 +33,16 @@ def test_a_surrogate_is_trained_apart_and_once(capsys):
     assert len(trained) == 2
     assert transfer("mahalanobis", cache_dir="fresh")[1]["backbone"] == surrogate["backbone"]
     assert entries("fresh", "backbones") == trained
+
+
+@pytest.mark.parametrize("is_from_a_file", [False, True])
+def test_a_saved_detector_gets_the_surrogate_of_the_run_that_fitted_it(is_from_a_file):
+    command("train", "--save", "backbone.safetensors", *(f"--set={k}={v}" for k, v in BRIEF_TRAINING.items()))
+    options = {"checkpoint": "backbone.safetensors"} if is_from_a_file else {}
+    _, surrogate = transfer(save_weights="weights", **options)
+    (saved,) = Path("weights").iterdir()
+    again = quick_run(None, load=saved, preset="medium", attack="mifgsm", set={"attack.steps": 2})
+    assert again.attacks["mifgsm"]["surrogate"]["backbone"] == surrogate["backbone"]
 
 
 def test_a_surrogate_can_be_named():
