@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import torch
 
-from .._util import registry
+from .._util import progress, registry
 from .._util.devices import choose_device, plain_float32
 from .._util.errors import OodbenchError, memory_explained, unknown_name
 from .._util.files import PathLike
@@ -95,7 +95,15 @@ def _check(result: Result, weights: PathLike | None, own: dict[str, Any]) -> str
     parts = [ScoredSet(side.images.subset(at), side.sign, side.flags) for side, at in zip(sides, picks, strict=True)]
     runner.score_clean(parts)
     runner.attack(attack, parts, audit=False)
-    _refuse_kinder(tests, picks, attack.name, [part.scores[attack.name].scores for part in parts])
+    attacked = f"a random {sum(map(len, picks))}"
+    try:
+        _refuse_kinder(tests, picks, attack.name, [part.scores[attack.name].scores for part in parts])
+    except _Refuted:
+        # An attack may try more on a few images than it did in the run's batches, so only those can refute it.
+        progress.say("The sample's stored scores look too kind, so all the images are attacked, as in the run.")
+        runner.attack(attack, sides, audit=False)
+        everyone, attacked = [torch.arange(len(test.images)) for test in tests], "all its"
+        _refuse_kinder(tests, everyone, attack.name, [side.scores[attack.name].scores for side in sides])
     if result.id.certified:
         with fitted.spec.blamed():
             images = (part.images.images(device=workers.device) for part in parts)
@@ -104,7 +112,7 @@ def _check(result: Result, weights: PathLike | None, own: dict[str, Any]) -> str
             raise _Refuted("It has certified bounds, but its detector proves none.")
         proved = [pair[part.sign > 0].tolist() for pair, part in zip(bounds, parts, strict=True) if pair]
         _refuse_kinder(tests, picks, "certified", proved)
-    return f"{clean}, and so do those of a random {sum(map(len, picks))} images under {attack.name}."
+    return f"{clean}, and so do those of {attacked} images under {attack.name}."
 
 
 def _setup(result: Result, weights: PathLike | None, own: dict[str, Any]) -> RunSetup:

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import oodbench
+from oodbench_attacks.pgd import PGD
 from runs import MINE, command, quick_run, write
 
 NOISY = "import torch\n" + MINE.replace(".sum(1)", ".sum(1) + 0.1 * torch.randn(len(x))")
@@ -55,6 +56,15 @@ def test_an_honest_result_holds_and_a_resealed_one_is_caught(source):
     assert outcome(resealed(result, "pgd2", part_of_the_attack(0.5))).startswith("failed. Its pgd2 scores are kinder")
     flattered = resealed(result, "clean", lambda test, sign: np.array(test.scores["clean"].scores) - 0.3 * sign)
     assert outcome(flattered).startswith("failed.") and "clean scores" in outcome(flattered)
+
+
+def test_an_honest_result_holds_though_its_attack_does_better_on_a_few_images(monkeypatch):
+    def perturb(self, objective, x, threat, real=PGD.perturb):
+        return real(self, objective, x, threat) if len(x) <= 16 else x
+
+    monkeypatch.setattr(PGD, "perturb", perturb)
+    found = outcome(entry(cache_dir="run"), cache_dir="check")
+    assert found == "verified. Its 80 clean scores hold, and so do those of all its images under pgd2."
 
 
 def test_harsher_scores_than_are_found_pass():
