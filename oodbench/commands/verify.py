@@ -102,8 +102,8 @@ def _check(result: Result, weights: PathLike | None, own: dict[str, Any]) -> str
         # An attack may try more on a few images than it did in the run's batches, so only those can refute it.
         progress.say("The sample's stored scores look too kind, so all the images are attacked, as in the run.")
         runner.attack(attack, sides, audit=False)
-        everyone, attacked = [torch.arange(len(test.images)) for test in tests], "all its"
-        _refuse_kinder(tests, everyone, attack.name, [side.scores[attack.name].scores for side in sides])
+        _refuse_kinder(tests, _every_image(tests), attack.name, [side.scores[attack.name].scores for side in sides])
+        attacked = "all its"
     if result.id.certified:
         with fitted.spec.blamed():
             images = (part.images.images(device=workers.device) for part in parts)
@@ -161,13 +161,17 @@ def _pick(tests: Sequence[TestSet]) -> list[torch.Tensor]:
     return [torch.from_numpy(np.sort(order[:count])) for order, count in zip(orders, counts, strict=True)]
 
 
+def _every_image(tests: Sequence[TestSet]) -> list[torch.Tensor]:
+    return [torch.arange(len(test.images)) for test in tests]
+
+
 def _compare_clean(tests: Sequence[TestSet], sides: Sequence[ScoredSet], fitted: FittedDetector) -> None:
     found = [side.scores["clean"].scores for side in sides]
     for test, scores in zip(tests, found, strict=True) if not fitted.traits.random else ():
         differing = int(fitted.traits.differ(torch.tensor(scores), torch.tensor(test.scores["clean"].scores), 0).sum())
         if differing > len(scores) // _IMAGES_PER_SLIP:
             raise _Refuted(f"{differing:,} of its {len(scores):,} clean scores on {test.name} are not its detector's.")
-    _refuse_kinder(tests, [torch.arange(len(scores)) for scores in found], "clean", found)
+    _refuse_kinder(tests, _every_image(tests), "clean", found)
 
 
 def _refuse_kinder(tests: Sequence[TestSet], picks: list[torch.Tensor], column: str, found: list[list[float]]) -> None:

@@ -11,9 +11,10 @@ from .._util.randomness import Streams, seeded
 from ..api.attack import Attack, Surrogate
 from ..api.detector import Detector
 from ..api.objective import Objective, Target
+from ..api.plugin import parameters
 from ..api.recipe import Recipe
 from ..api.task import Task
-from ..config.settings import construct, parameters
+from ..config.settings import construct
 from ..fitting import plan
 from ..fitting.fit import Fit, LoadedFit
 from ..fitting.fitted_detector import FittedDetector
