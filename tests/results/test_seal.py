@@ -12,7 +12,7 @@ from oodbench.results.migrate import lost_seal
 
 FORMAT_1, FORMAT_2, FORMAT_3 = (Path(__file__).with_name(f"format-{number}.json") for number in (1, 2, 3))
 NAMES = {FORMAT_1: "digits-msp-4214f2a85e2d"}
-WHOLE_IN_FORMAT_1 = Path(__file__).parents[2] / "leaderboard/results/cifar10-oe-f610196672da.json"
+WHOLE_IN_FORMAT_1 = Path(__file__).with_name("cifar10-oe-f610196672da.json")
 
 
 def stored(sample, edit=lambda content: None, *, name=None, **layout):
