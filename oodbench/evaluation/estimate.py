@@ -19,6 +19,7 @@ from ..models.networks import build_backbone
 from ..training.backbone_training import pass_seconds, step_seconds
 
 # Costs, in gradients of one image through the backbone.
+_SCORING = 1
 _OWN_TRAINING_STEP = 4
 _AUDIT_OF_A_SET = 3000
 # Stand-ins for a set that does not state its sizes, and for a user's model, which may need a download.
@@ -44,7 +45,7 @@ class Estimator:
 
         gradients = 0
         for name, images in _test_sizes(setup).items():
-            of_a_set = images * sum(attack.make().cost for attack in setup.attacks)
+            of_a_set = images * (_SCORING + sum(attack.make().cost for attack in setup.attacks))
             of_a_set += _AUDIT_OF_A_SET if config.audit and setup.attacks else 0
             gradients += of_a_set * (config.eot if setup.detector.kind.random else 1)
             for attack in (each for each in setup.attacks if each.kind.shared_starts is not Attack.shared_starts):

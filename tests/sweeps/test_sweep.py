@@ -99,7 +99,7 @@ def test_cells_share_a_backbone_and_a_dry_run_charges_for_it_once(monkeypatch):
     monkeypatch.setattr(Estimator, "_gradient_seconds", lambda *_: 1 / 100)
     monkeypatch.setattr(Estimator, "_step_seconds", lambda *_: 2)
     plan = oodbench.sweep(file, dry_run=True, cache_dir="cache")
-    attack = 32 * 2 / 100
+    attack = 32 * (1 + 2) / 100
     assert [each.seconds for each in plan.outcomes] == pytest.approx([attack + 4 * (812 // 64) * 2, attack])
     assert "2 of 2 cells to run" in str(plan) and not entries("cache", "backbones") and not Path("leaderboard").exists()
     assert (
@@ -113,7 +113,13 @@ def test_a_dry_run_charges_nothing_for_a_loaded_backbone_and_once_for_its_shared
     monkeypatch.delattr(Estimator, "_step_seconds")
     plan = oodbench.sweep({"benchmark": "cifar10", "detector": ["msp", "energy"]}, dry_run=True)
     first, second = (each.seconds for each in plan.outcomes)
-    assert first - second == second - 5 * 3000 == 1600 * Standard.cost
+    assert first - second == second - 1600 - 5 * 3000 == 1600 * Standard.cost
+
+
+def test_a_dry_run_charges_for_the_scores_of_a_cell_without_an_attack(monkeypatch):
+    monkeypatch.setattr(Estimator, "_gradient_seconds", lambda *_: 0.15)
+    plan = oodbench.sweep({"benchmark": "cifar10", "detector": "msp", "attack": "none"}, dry_run=True)
+    assert str(plan).endswith("4 min")
 
 
 def test_a_dry_run_needs_no_data_and_names_a_missing_checkpoint():
