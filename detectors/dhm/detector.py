@@ -38,7 +38,8 @@ class DHM(TrainedClassifier):
         reported=(Reported(0.897, "the reproduction"),),
     )
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
-        BENCHMARK: PLAIN_BUDGET,
+        # In so few steps, the reproduction's weight hardly shapes the features, and OOD images come out likelier.
+        BENCHMARK: PLAIN_BUDGET | {"weight": 0.006, "learning_rate": 0.05},
         "paper": {
             "network": "wrn-28-10",
             "steps": 39_000,
