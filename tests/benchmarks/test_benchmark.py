@@ -78,7 +78,9 @@ def test_the_pinned_images_are_those_of_the_stored_results():
     pins = {name: benchmark.images(name) for name in (benchmark.id, *benchmark.ood)}
     assert [len(set(each)) for each in pins.values()] == [500, 500, 200, 200, 200]
     stored = [each for each in map(oodbench.Result.load, board.glob("cifar10-msp-*")) if each.config["benchmark"]]
-    assert stored and all(test.images == pins[test.name] for each in stored for test in (each.id, *each.ood))
+    assert any({test.name: test.images for test in (each.id, *each.ood)} == pins for each in stored)
+    for each in stored:
+        assert all(test.images == pins[test.name][: each.config["samples"]] for test in (each.id, *each.ood))
 
 
 def test_a_set_that_cannot_be_had_is_named_before_any_other_is_read(monkeypatch):

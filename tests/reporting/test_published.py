@@ -44,7 +44,7 @@ def test_no_constant_noise_or_clamp_of_another_entry_outranks_outlier_at():
     found = tables([*full, scoring("constant", np.zeros), scoring("noise", random.random)])
     (table,) = (each for each in found if each.ood.name == "cifar100")
     first = table.entries[0]
-    assert len(table.ranks) >= len(full) >= 36 and first.result is leader
+    assert len(table.ranks) >= len(full) >= 37 and first.result is leader
     assert first.half["auroc"] == pytest.approx(0.695, abs=5e-4)
     winners = {entry.result.detector["name"] for entry in table.entries if table.beats_guessing(entry, half=True)}
     assert winners == {"outlier-at", "atom", "react"}
