@@ -18,6 +18,7 @@ from ..api.threat import parse_eps
 from ..config.benchmarks import RANKED_ATTACK
 from ..results.fairness import on_equal_terms
 from ..results.flags import VOIDING, meanings
+from ..results.merging import is_same_fit
 from ..results.result import Result
 from ..results.scores import Row
 from ..results.statistics import LEVEL, Difference, beats_guessing, difference
@@ -183,9 +184,8 @@ class Comparison:
         yield from self._left_out
         yield from notes.about_data((), (test for table in self._tables for test in (table.id, table.ood)))
         for name, runs in self._runs.items():
-            fits = {(run.seed, run.result.detector["weights"]) for run in runs}
-            if len(fits) > len({seed for seed, _ in fits}):
-                yield f"{name} has different weights at different budgets, so its curve is not that of one fit."
+            if any(a.seed == b.seed and not is_same_fit(a.result, b.result) for a, b in combinations(runs, 2)):
+                yield f"{name} has different weights or code at different budgets, so its curve is not that of one fit."
         if self.detectors[1:] and any(len(entry.runs) == 1 for table in self._tables for entry in table.entries):
             yield "With one seed, an interval covers the choice of test images and not the luck of training."
 

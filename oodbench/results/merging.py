@@ -124,12 +124,12 @@ def is_same_fit(first: Result, second: Result) -> bool:
 
 def with_smaller_budgets(runs: Iterable[MergedRun]) -> list[MergedRun]:
     """An image that was found within a smaller budget lies within every larger one, so it counts there too."""
-    found, latest = [], dict[tuple[int, str, str], MergedRun]()
+    found: list[MergedRun] = []
     for run in sorted(runs, key=lambda run: run.threat.eps):
-        if smaller := latest.get(fit := (run.seed, run.result.detector["weights"], run.ood.name)):
+        alike = (each for each in reversed(found) if (each.seed, each.ood.name) == (run.seed, run.ood.name))
+        if smaller := next((each for each in alike if is_same_fit(each.result, run.result)), None):
             inside, outside = _with_smaller_budget((smaller.id, smaller.ood), (run.id, run.ood))
             run = replace(run, id=inside, ood=outside, lowest=None)
-        latest[fit] = run
         found.append(run)
     return found
 

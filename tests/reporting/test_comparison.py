@@ -85,6 +85,12 @@ def test_an_image_found_at_a_smaller_budget_counts_at_the_larger():
     assert worst(refitted).auroc.min() > 0.1 and "not that of one fit" in str(refitted)
 
 
+def test_a_smaller_budget_does_not_count_once_an_edit_has_changed_the_scores():
+    before, after = scored("a", 1, 10, eps=0.1), scored("a", 1, 0.1, eps=0.2, noise=0.5)
+    found = compared(before, after := replace(after, detector=after.detector | {"source": "edited"}))
+    assert list(worst(found).auroc) == [0, after.rows[-1]["auroc"]] and "not that of one fit" in str(found)
+
+
 @pytest.mark.parametrize("draw", range(3))
 def test_a_random_detectors_curve_neither_rises_nor_falls_by_luck(draw):
     found = compared([scored("a", 2, 0, eps=eps, draw=draw, random=1.0) for eps in (0.1, 0.2, 0.3, 0.4, 0.5)])
