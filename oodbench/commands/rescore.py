@@ -14,6 +14,7 @@ from .._util.digests import derive_seed, tensors_digest
 from .._util.errors import OodbenchError, blamed_on, unknown_name
 from .._util.files import PathLike
 from ..api.threat import NORMS, Threat, default_eps, parse_eps
+from ..config.benchmarks import RANKED_ATTACK
 from ..evaluation.provenance import Stopwatch
 from ..evaluation.replay import is_detector_of, load_again, saved_config
 from ..evaluation.runner import AttackRunner
@@ -25,6 +26,7 @@ from ..fitting.setup import RunSetup, set_up
 from ..reporting.leaderboard.pages import claim_directory, update_leaderboard
 from ..results.folder import ENTRIES, EXPERIMENTS, ResultFolder
 from ..results.result import Result, Scores, TestSet
+from ..results.scores import repeated
 
 #: As shares of the clean scores' standard deviation: what another machine's rounding may move a score by.
 _DRIFT = 0.01
@@ -75,7 +77,7 @@ class Rescoring:
         if not (files and result):
             expected = ", ".join(_file_names(self._results[0]))
             raise OodbenchError(f"{folder} must hold one or more of {expected}, and no other .npz file.")
-        if not name.strip() or name in ("clean", "worst", "certified", "standard", *result.attacks):
+        if not name.strip() or repeated(name) in ("clean", "worst", "certified", RANKED_ATTACK, *result.attacks):
             raise OodbenchError(f"The attack cannot be called {name!r} in this entry. Give another --name.")
         claim_directory(self._folder)
         fit, sides = load_again(result, setup := self._setup(result), self._fitted.device)

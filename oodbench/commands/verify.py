@@ -131,7 +131,7 @@ def _repeatable_attack(result: Result, setup: RunSetup) -> PluginSpec[Attack] | 
             if (kind.version, spec.settings) == (stored["version"], stored.get("settings", {})):
                 return spec
         if name == RANKED_ATTACK:
-            raise OodbenchError(f"It faced another version of {name} than is installed.")
+            raise OodbenchError(f"It faced {name} in another version than is installed, or with other settings.")
     if result.attacks:
         raise OodbenchError("It faced no installed attack at today's version and with its default settings.")
     return None

@@ -109,6 +109,11 @@ def sides(id_set: TestSet, ood_set: TestSet, attack: str) -> Sides:
     return np.array(id_set.scores[attack].scores), np.array(ood_set.scores[attack].scores)
 
 
+def repeated(attack: str) -> str:
+    """The attack that a row such as `standard (run 2)` repeats. Any other name stands for itself."""
+    return attack.partition(" (run ")[0]
+
+
 def comparison_rows(detector: str, id_set: TestSet, ood_set: TestSet) -> list[Row]:
     """`clean`, each attack, `certified` if the detector proves bounds, and `worst`."""
     clean = sides(id_set, ood_set, "clean")
@@ -158,7 +163,7 @@ def comparison_rows(detector: str, id_set: TestSet, ood_set: TestSet) -> list[Ro
     # The worst case has converged if any one attack has; ties anywhere are a property of the detector.
     worst_flags = set.intersection(*(set(each["flags"]) for each in rows[1:] or rows)) | set(rows[0]["flags"])
     # But no other attack's convergence can vouch for the one that ranks rest on.
-    if ranked := [set(each["flags"]) for each in rows if each["attack"].partition(" (run ")[0] == RANKED_ATTACK]:
+    if ranked := [set(each["flags"]) for each in rows if repeated(each["attack"]) == RANKED_ATTACK]:
         worst_flags |= VOIDING.intersection(*ranked)
     certified = [row("certified", (), set())] if id_set.certified and ood_set.certified else []
     return [*rows, *certified, row("worst", [each for pair in pairs.values() for each in pair], worst_flags)]

@@ -98,7 +98,8 @@ def test_bad_submissions_are_refused_and_nothing_is_stored(entry):
         edit("id-digits", fault)
         assert message in rescore().stderr
         Path("mine/id-digits.npz").write_bytes(original)
-    assert "cannot be called 'standard'" in rescore("--name", "standard").stderr
+    for name in ("standard", "standard (run 2)"):
+        assert f"cannot be called '{name}'" in rescore("--name", name).stderr
     assert re.search("No entry .* at Linf 16/255", rescore("--eps", "16/255").stderr)
     assert "would be overwritten" in rescore("--write-clean").stderr
     Path("mine/id-digits.npz").rename("mine/typo.npz")
