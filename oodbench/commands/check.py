@@ -134,7 +134,7 @@ def findings(
 ) -> Iterator[tuple[str, str | None]]:
     """Each check with what is wrong, or None. A detector that cannot be fitted raises the error itself."""
     # Standard training takes a third of the time, and no check needs a robust backbone.
-    if not any(options.get(key) for key in ("training", "backbone", "checkpoint")):
+    if not any(options.get(key) for key in ("training", "backbone", "checkpoint", "benchmark")):
         options["training"] = "standard"
     setup = RunSetup(RunConfig.of(options, TO_FIT).changed(detector=detector, ood=ood, samples=_IMAGES))
     fitted = fit_alone(setup).fitted

@@ -167,6 +167,15 @@ def test_fit_compare_and_suites_take_it(tiny):
     assert [each.state for each in swept.outcomes] == ["finished earlier", "finished"]
 
 
+def test_a_check_takes_the_reference_backbone_as_it_is(monkeypatch):
+    def stop(setup):
+        raise OodbenchError(f"{setup.backbone.recipe.training}, supplied: {setup.backbone.is_supplied}")
+
+    monkeypatch.setattr("oodbench.commands.check.fit_alone", stop)
+    with pytest.raises(OodbenchError, match="fast, supplied: False"):
+        oodbench.check("msp", benchmark="cifar10")
+
+
 def test_compare_runs_only_what_has_no_published_result_and_a_sweep_runs_all(tiny, monkeypatch):
     options = {"benchmark": "tiny", "attack": "none"}
     published = oodbench.run(detector="msp", **options, out=None)
