@@ -71,6 +71,16 @@ def brightest(picture: Picture) -> tuple[float, str]:
         return float(values.max()), values.dtype.name
 
 
+def holds_bytes(picture: Picture) -> bool:
+    """Of a file, only the header is read."""
+    if isinstance(picture, Numbers):
+        return picture.values.dtype == np.uint8
+    if isinstance(picture, Image.Image):
+        return not picture.mode.startswith("I")
+    with _naming(picture), warnings.catch_warnings(action="ignore"), _opened(picture) as opened:
+        return holds_bytes(opened) and not _has_deep_colours(opened)
+
+
 def conform(image: Image.Image, shape: tuple[int, ...], decoding: Decoding = USUAL_DECODING) -> np.ndarray:
     """Convert the channels, cut the middle to the right proportions, and scale with antialiasing."""
     image, size = with_channels(image, shape[0]), (shape[2], shape[1])

@@ -23,6 +23,7 @@ from .decoding import (
     Oddity,
     brightest,
     conform,
+    holds_bytes,
     open_picture,
     with_channels,
 )
@@ -38,7 +39,6 @@ LARGE_BYTES = 2**28
 _DECODED_OF_A_LARGE_SET = 32
 #: The tops of the depths that cameras and scanners store in 16 bits.
 _WHITES = (255, 1023, 4095, 16383, FULL_WHITE)
-_ENOUGH_ORDINARY = 32
 _NOTES = {
     "unreadable": "Skipped as unreadable: {}.",
     "transparent": "Partly transparent, and laid on white, or on black if all that shows is light: {}. To choose "
@@ -68,13 +68,13 @@ def find_white(split: Split, of_training: int | None, name: str) -> int | None:
     It is one for the whole set, and that of any deep training images, so that a dark image stays dark.
     """
     peaks: dict[str, float] = {}
-    for number, (picture, _) in enumerate(split.read().records):
+    for picture, _ in split.read().records:
         with suppress(OodbenchError):  # indexing will name or count it
-            peak, kind = brightest(picture)
-            peaks[kind] = max(peak, peaks.get(kind, 0))
-        is_ordinary = peaks.get("uint8", 0) > 1 or 255 * peaks.get("float32", 0) > FEW_LEVELS
-        is_settled = peaks["uint16"] > _WHITES[-2] if "uint16" in peaks else is_ordinary and number >= _ENOUGH_ORDINARY
-        if is_settled:
+            # Once bytes are known to be no mask, further ones can change nothing, and need not be decoded.
+            if peaks.get("uint8", 0) <= 1 or not holds_bytes(picture):
+                peak, kind = brightest(picture)
+                peaks[kind] = max(peak, peaks.get(kind, 0))
+        if peaks.get("uint16", 0) > _WHITES[-2]:
             break
     if 0 < 255 * peaks.get("float32", 0) <= FEW_LEVELS:
         raise OodbenchError(

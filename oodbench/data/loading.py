@@ -31,7 +31,7 @@ from .source import NO_LABEL, SPLIT_NAMES, DataSource, Split, SplitName
 DataLike = PathLike | Dataset[Any]
 
 #: Raise it when the same files would give other pixels, hashes or labels.
-VERSION = 3
+VERSION = 4
 
 _MOST_HELD_OUT = 2000
 _IMAGES_LOOKED_AT = 64

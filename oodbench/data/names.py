@@ -12,6 +12,7 @@ IMAGE_SUFFIXES = (
     *(".avif", ".heic", ".heif"),
 )
 SPLIT_WORDS = (*SPLIT_NAMES["train"], *SPLIT_NAMES["test"])
+_SPLIT_WORD = re.compile(rf"({'|'.join(SPLIT_WORDS)})(set|data|images)?")
 _MASK_WORD = re.compile(r"(mask|seg|segmentation|gt|truth|groundtruth|label|annotation|trimap)s?")
 _NAMES_SHOWN = 3
 
@@ -35,16 +36,14 @@ def mask_words(name: str) -> list[str]:
     return [word for word in words(name) if _MASK_WORD.fullmatch(word)]
 
 
+def split_words(name: str) -> list[str]:
+    return [found[1] for word in words(name) if (found := _SPLIT_WORD.fullmatch(word))]
+
+
 def named_for(split: SplitName, names: Iterable[str]) -> list[str]:
     """The names that have a word for the split, the likeliest first."""
     ordered = sorted(names, key=len)
-    found = [
-        name
-        for wanted in SPLIT_NAMES[split]
-        for name in ordered
-        if any(re.fullmatch(f"{wanted}(set|data|images)?", word) for word in words(name))
-    ]
-    return list(dict.fromkeys(found))
+    return list(dict.fromkeys(name for wanted in SPLIT_NAMES[split] for name in ordered if wanted in split_words(name)))
 
 
 def choose_test(names: Sequence[str], is_labelled: Callable[[str], bool]) -> tuple[str, list[str]]:

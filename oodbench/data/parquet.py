@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from .._util.errors import OodbenchError, blamed_on
 from .labels import Unusable, label_column, plain_label
-from .names import SPLIT_WORDS, choose_test, listed, mask_words
+from .names import SPLIT_WORDS, choose_test, listed, mask_words, split_words
 from .source import NO_LABEL, SPLIT_NAMES, Contents, Encoded, Split, SplitName
 
 _IMAGE_COLUMNS = ("image", "img")
@@ -78,8 +78,8 @@ def _find_among(files: Sequence[Path], folder: Path, split: SplitName) -> Split 
 
 
 def _shards_named(name: str, files: Sequence[Path], folder: Path) -> list[Path]:
-    shards = [file for file in files if re.match(rf"{name}[-._]", file.name, re.IGNORECASE)]
-    return shards or [file for file in files if file.parent == folder / name]
+    """The first word for a split decides, in a shard's own name or else in its folder's."""
+    return [file for file in files if split_words(" ".join(file.relative_to(folder).parts[::-1]))[:1] == [name]]
 
 
 def _check_shards(shards: Sequence[Path]) -> None:

@@ -103,3 +103,13 @@ def test_shards_of_no_split_are_named(tmp_path, named):
     for name in ("train", "test", "extra"):
         write_parquet(tmp_path / f"set/{name}.parquet", pictures(2))
     assert "1 of its tables (extra.parquet)" in named("set").load("test").notes[0]
+
+
+@pytest.mark.parametrize(
+    ("train", "test"),
+    [("pets_train", "pets_test"), ("Train/0", "Test/0"), ("train_val", "val"), ("eval/train-0", "eval/test-0")],
+)
+def test_a_split_is_known_by_a_word_in_its_name(tmp_path, named, train, test):
+    write_parquet(tmp_path / f"set/{train}.parquet", pictures(3))
+    write_parquet(tmp_path / f"set/{test}.parquet", pictures(2, seed=1))
+    assert [len(named("set").load(split)) for split in ("train", "test")] == [3, 2]

@@ -40,6 +40,13 @@ def test_sixteen_bits_are_scaled_by_the_depth_that_the_whole_set_uses(named, for
     assert (f"{white:,}, which is taken as white" in "".join(loaded.notes)) == (white < 65535)
 
 
+@pytest.mark.parametrize("deep", ["a", "c"])
+def test_the_depth_of_a_mixed_set_does_not_depend_on_the_order_of_its_files(named, deep):
+    ordinary = pictures(40, (8, 8), seed=1)
+    saved(ordinary, ".png", "set/b"), saved(np.round(GREY / 255 * 4095).astype(np.uint16), ".png", f"set/{deep}")
+    assert as_set(named("set").load("test")) == {image.tobytes() for image in (*ordinary, *GREY)}
+
+
 def test_a_large_set_is_decoded_with_its_depth(named, monkeypatch):
     monkeypatch.setattr(indexing, "LARGE_BYTES", 0)
     loaded = named(saved(np.round(GREY / 255 * 4095).astype(np.uint16), ".png")).load("test")
