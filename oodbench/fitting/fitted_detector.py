@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -198,7 +198,10 @@ class FittedDetector:
         with replacing(path) as draft:
             write_saved(draft, self.detector, self.facts, tensors)
             try:
-                load(draft, detector=self.own_code[0], backbone=self.own_code[1], device=self.device)
+                opened = load(draft, detector=self.own_code[0], backbone=self.own_code[1], device=self.device)
+                # `load` cannot check a random score, but on this device most of them repeat themselves.
+                if _has_drifted(opened, tensors) and not _has_drifted(self, tensors):
+                    raise OodbenchError("It gives other scores when it is opened again.")
             except OodbenchError as error:
                 raise OodbenchError(
                     f"{self.name} cannot be saved: it may hold only tensors, arrays, plain values, scikit-learn "
@@ -228,6 +231,11 @@ def claim_file(file: PathLike) -> Path:
     refuse_other_format(path, ".safetensors", "`oodbench export` then converts it to .onnx or .pt2.")
     refuse_other_file(path, "a saved detector", read_saved)
     return path
+
+
+def _has_drifted(fitted: FittedDetector, saved: Mapping[str, Tensor]) -> bool:
+    drift = (fitted.score(saved["probes"] / 255) - saved["probe_scores"]).abs()
+    return bool((drift > 0.01 * saved["held_out"].std() + 0.001 * saved["probe_scores"].abs()).any())
 
 
 def _are_among(few: Tensor, many: Tensor) -> bool:
@@ -262,8 +270,6 @@ def load(
             facts=facts,
             own_code=(detector, backbone),
         )
-        drift = (fitted.score(tensors["probes"] / 255) - tensors["probe_scores"]).abs()
-        allowed = 0.01 * tensors["held_out"].std() + 0.001 * tensors["probe_scores"].abs()
-        if not facts["detector"]["random"] and (drift > allowed).any():
+        if _has_drifted(fitted, tensors) and not facts["detector"]["random"]:
             raise OodbenchError(f"{fitted.name} gives other scores than when {path} was saved. Has its code changed?")
     return fitted

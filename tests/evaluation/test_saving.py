@@ -161,3 +161,36 @@ def test_a_detector_may_hold_an_exported_module():
 
     result = quick_run(Opens, tune=True)
     assert (result.id.worst(1) > result.id.scores["clean"].scores).all()
+
+
+class Forgetful(oodbench.Detector):
+    """A tuple of tensors is not saved."""
+
+    def __init__(self):
+        super().__init__()
+        self.limits = (0.0, 1.0)
+
+    def fit(self, task):
+        self.limits = task.train.images().amin(0), task.train.images().mean(0)
+
+    def score(self, x):
+        return (x + 0.01 * torch.randn_like(x) - self.limits[1]).flatten(1).sum(1)
+
+
+def test_a_random_detector_is_not_saved_without_a_part_of_its_fit():
+    with pytest.raises(OodbenchError, match=r"cannot be saved.*other scores"):
+        oodbench.fit(detector=Forgetful).save(FILE)
+    assert not Path(FILE).exists()
+
+
+@pytest.mark.parametrize("network", [networks.wide, networks.deepmind_wide])
+def test_a_checkpoints_stated_shortcut_is_obeyed_and_saved(network):
+    torch.save(networks.made(network, images(3, (3, 16, 16)), classes=6)[0], "model.pt")
+    usual, stated = (
+        oodbench.fit(detector="msp", checkpoint="model.pt", set={"backbone.check": False, "backbone.shortcut": each})
+        for each in ("auto", "raw")
+    )
+    stated.save(FILE)
+    assert torch.equal(oodbench.load(FILE).score(X), stated.score(X)) and not torch.equal(
+        usual.score(X), stated.score(X)
+    )

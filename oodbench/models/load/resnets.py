@@ -143,13 +143,14 @@ def recognise(checkpoint: Checkpoint, settings: ModelSettings) -> Network:
     pooling = [nn.AdaptiveAvgPool2d(1), nn.Flatten(), *([UnitLength()] if is_cosine else [])]
     guessed = {key: values for key, values in found.open_settings.items() if getattr(settings, key) == "auto"}
     taken = " and ".join(f"backbone.{key}={value}" for key, (value, _) in guessed.items())
+    stated = {"cosine": is_cosine} | ({} if settings.shortcut == "auto" else {"shortcut": settings.shortcut})
     network = Network(
         name=found.name,
         module=nn.Sequential(*found.body, *pooling, found.head),
         normalisation=found.normalisation,
         normalised_as="that of such networks",
         layout={key: list(weight.shape) for key, weight in weights.items()},
-        taken={key: value for key, (value, _) in found.open_settings.items()} | {"cosine": is_cosine},
+        taken={key: value for key, (value, _) in found.open_settings.items()} | stated,
         alternatives={key: [other] for key, (_, other) in guessed.items()},
         notes=[
             f"The names of the weights suggest a {found.name}{taken and f', with {taken}'}. Name another network with "
@@ -184,6 +185,10 @@ def _blocks(layers: Layers, stage: str, block: str, start: int) -> Iterator[tupl
 def _activation(settings: ModelSettings, usual: str) -> tuple[type[nn.Module], dict[str, tuple[str, str]]]:
     is_silu = (usual if settings.activation == "auto" else settings.activation) == "silu"
     return nn.SiLU if is_silu else nn.ReLU, {"activation": ("silu", "relu") if is_silu else ("relu", "silu")}
+
+
+def _takes_raw(settings: ModelSettings, usual: bool) -> bool:
+    return usual if settings.shortcut == "auto" else settings.shortcut == "raw"
 
 
 def _head(layers: Layers) -> nn.Linear:
@@ -225,7 +230,7 @@ def _preactivated_block(
 def _preactivated(layers: Layers, settings: ModelSettings) -> Recognised:
     act, open_settings = _activation(settings, "relu")
     ending = [layers.norm("bn"), act()] if layers.has("bn") else []
-    takes_raw = not ending if settings.shortcut == "auto" else settings.shortcut == "raw"
+    takes_raw = _takes_raw(settings, not ending)
     blocks = [
         _preactivated_block(layers, block, stride, "shortcut.0", act, takes_raw=takes_raw)
         for block, stride in _blocks(layers, "layer{}", "{}", 1)
@@ -241,7 +246,7 @@ def _preactivated(layers: Layers, settings: ModelSettings) -> Recognised:
 def _wide(layers: Layers, settings: ModelSettings) -> Recognised:
     act, open_settings = _activation(settings, "relu")
     blocks = [
-        _preactivated_block(layers, block, stride, "convShortcut", act, takes_raw=settings.shortcut == "raw")
+        _preactivated_block(layers, block, stride, "convShortcut", act, takes_raw=_takes_raw(settings, False))
         for block, stride in _blocks(layers, "block{}", "layer.{}", 1)
     ]
     body, head = [layers.conv("conv1"), *blocks, layers.norm("bn1"), act()], _head(layers)
@@ -272,7 +277,7 @@ def _deepmind(layers: Layers, settings: ModelSettings) -> Recognised:
             *conv(f"{block}.{second}"),
         ]
         shortcut = conv(f"{block}.shortcut", stride) if layers.has(f"{block}.shortcut") else []
-        blocks.append(Residual(before, main, shortcut, takes_raw=not is_wide))
+        blocks.append(Residual(before, main, shortcut, takes_raw=_takes_raw(settings, not is_wide)))
     body = [*conv("init_conv" if is_wide else "conv_2d"), *blocks, layers.norm("batchnorm"), act()]
     head, depth = layers.linear("logits"), 2 * len(blocks)
     name = f"dm-wrn-{depth + 4}-{head.in_features // 64}" if is_wide else f"dm-preactresnet{depth + 2}"
