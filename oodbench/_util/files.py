@@ -111,6 +111,11 @@ def slug(name: str) -> str:
     return re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")[:40] or "unnamed"
 
 
+def file_part(name: str) -> str:
+    """The same, as like the text as a file's name can be."""
+    return re.sub(r"[^\w.-]", "_", name)
+
+
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as draft:
         draft.write_text(text, encoding="utf-8", newline="\n")

@@ -1,6 +1,5 @@
 """The worst images of a run, kept so that anyone can check its figures."""
 
-import re
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from .._util.files import as_cell, path_cell, replacing, write_text
+from .._util.files import as_cell, file_part, path_cell, replacing, write_text
 from ..api.threat import Threat, per_image
 from .evaluate import Evaluation
 
@@ -56,7 +55,7 @@ def bytes_within_budget(x: Tensor, clean: Tensor, threat: Threat) -> Tensor:
 
 
 def images_name(test_set: str, sign: int) -> str:
-    return re.sub(r"[^\w.-]", "_", f"{'id' if sign > 0 else 'ood'}-{test_set}.npz")
+    return f"{'id' if sign > 0 else 'ood'}-{file_part(test_set)}.npz"
 
 
 def write_images(file: Path, **arrays: Any) -> None:

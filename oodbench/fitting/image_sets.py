@@ -8,6 +8,7 @@ import torch
 
 from .._util import progress
 from .._util.errors import OodbenchError
+from .._util.files import file_part
 from ..api.task import MissingNeed, Outliers
 from ..config.run_config import LEAST_SAMPLES
 from ..data.images import ImageSet
@@ -91,7 +92,7 @@ def outlier_loader(
 
 
 def _renamed(data: Data, taken: Collection[str]) -> Data:
-    """Files in different folders often share a name, such as test.parquet."""
-    if data.name not in taken:
+    """Files in different folders often share a name, such as test.parquet. Names must differ as parts of files too."""
+    if file_part(data.name).casefold() not in (file_part(name).casefold() for name in taken):
         return data
     return _renamed(replace(data, name=f"{data.name}-{len(taken) + 1}"), taken)

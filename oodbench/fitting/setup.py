@@ -206,7 +206,8 @@ class LoadedSetup(RunSetup):
         return store
 
     def seen_images(self) -> list[ImageSet]:
-        hashes = self.saved.fitted_on
+        # Those at hand are compared by their pixels, since in a large set two images can share a hash.
+        hashes = self.saved.fitted_on[~torch.isin(self.saved.fitted_on, self.training_images.hashes)]
         fitted_on = replace(ImageSet.blank(len(hashes), self.saved.shape), name=f"of {self._file.name}", hashes=hashes)
         return [self.training_images, fitted_on]
 

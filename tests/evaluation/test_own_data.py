@@ -94,8 +94,10 @@ def test_large_sets_whose_files_only_share_names_and_sizes_lose_nothing(mine, mo
         for number, image in enumerate(images):
             Image.fromarray(np.asarray(image)).save(f"{folder}/{number}.bmp")
     shutil.copy("set/train/5.bmp", "set/test")
-    result = quick_run(mine, id="set", ood="other")
-    assert (result.id.left_out, result.ood[0].left_out) == ({"training": 1}, {})
+    oodbench.fit(detector=mine, id="set").save("mine.safetensors")
+    for load in (None, "mine.safetensors"):
+        result = quick_run(mine, id="set", ood="other", load=load)
+        assert (result.id.left_out, result.ood[0].left_out) == ({"training": 1}, {})
 
 
 def test_a_copy_of_the_id_set_is_no_ood_set(mine):

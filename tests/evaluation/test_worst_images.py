@@ -30,3 +30,11 @@ def test_each_png_is_within_the_budget_of_its_source_and_has_the_manifests_score
         assert 0.5 * threat.eps < threat.distance(attacked, clean) <= threat.eps + 1e-6
         assert float(row["score"]) == pytest.approx(detector(attacked).item(), abs=1e-4)
         assert float(row["clean_score"]) == pytest.approx(detector(clean).item(), abs=1e-4)
+
+
+def test_sets_with_like_names_keep_their_own_images():
+    for seed, name in enumerate(names := ("a b", "a_b")):
+        write_images(name, pictures(2, (8, 8), seed=seed))
+    result = quick_run(ood=names, out="board", save_images=True)
+    saved = [np.load(file)["hashes"].tolist() for file in Path("board/images").glob("*/ood-*.npz")]
+    assert sorted(saved) == sorted(test.images for test in result.ood)
