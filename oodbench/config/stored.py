@@ -28,7 +28,9 @@ def shareable(value: Any) -> Any:
     if isinstance(value, dict):
         return {str(key): shareable(item) for key, item in value.items()}
     if isinstance(value, str | os.PathLike):
-        return _without_folders(os.fsencode(value).decode(errors="replace"))
+        text = _without_folders(os.fsencode(value).decode(errors="replace"))
+        # A user's folder must not pass for the built-in set of the same name.
+        return f"./{text}" if text != value and text in registry.DATASETS.names() else text
     if isinstance(value, bool | int | float | None):
         return value
     if hasattr(value, "tolist") and not isinstance(value, type):

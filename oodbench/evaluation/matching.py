@@ -14,7 +14,6 @@ from .._util.errors import OodbenchError
 from .._util.plugin_source import is_built_in
 from ..api.plugin import settings_of
 from ..api.threat import default_eps
-from ..config.benchmarks import find_benchmark
 from ..config.run_config import RunConfig
 from ..config.stored import shareable
 from ..config.suites import Cell
@@ -111,10 +110,11 @@ def has_current_versions(result: Result, setup: RunSetup) -> bool:
     return (
         all(isinstance(name, str) for name in names)
         and not any(str(name).startswith("<") for name in (theirs["detector"], theirs["protocol"], *theirs["attack"]))
+        and all(name in registry.DATASETS.names() for name in (*(theirs["ood"] or ()), theirs["outliers"]) if name)
         and all(is_built_in(type(each).__module__) and not isinstance(each, OwnData) for each in sources)
         and all(is_built_in(kind.__module__) and kind.version == stored.get("version", 1) for kind, stored in plugins)
         and not (config.load or setup.backbone.is_supplied)
-        and (config.checkpoint is None or _is_a_benchmarks(Path(config.checkpoint).expanduser()))
+        and not (config.checkpoint and result.backbone and result.backbone["weights"] != setup.backbone.saved_weights())
         and not any(isinstance(value, str) and os.path.exists(value) for value in values)  # noqa: PTH110
     )
 
@@ -128,10 +128,6 @@ def _as_fitted(result: Result, others: Sequence[Result]) -> dict[str, Any]:
         if not fit["load"] and fit["benchmark"] == own["benchmark"]:
             return own | {key: fit[key] for key in _OF_THE_FIT} | {"set": fit["set"] | own["set"]}
     return own
-
-
-def _is_a_benchmarks(checkpoint: Path) -> bool:
-    return checkpoint.resolve() in (find_benchmark(name).checkpoint().resolve() for name in registry.BENCHMARKS.names())
 
 
 def _training_eps(result: Result) -> float:

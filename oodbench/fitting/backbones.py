@@ -73,6 +73,11 @@ class BackboneChoice:
     def read_checkpoint(self) -> Checkpoint | None:
         return Checkpoint.read(self._file) if self._file else None
 
+    def saved_weights(self) -> str | None:
+        """The digest by which a result knows a backbone of `train --save`."""
+        checkpoint = self.read_checkpoint()
+        return checkpoint and self.saved and _as_trained_here(checkpoint, self.saved, is_training_asked=False).key
+
     def store(
         self, checkpoint: Checkpoint | None, images: ImageSet, device: torch.device, cache: Cache
     ) -> BackboneStore:

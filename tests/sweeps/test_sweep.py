@@ -1,4 +1,5 @@
 import json
+import os
 import signal
 import statistics
 import subprocess
@@ -10,6 +11,7 @@ import pytest
 import oodbench
 from data_files import pictures, write_images
 from made_results import replace
+from oodbench.commands.train import train
 from oodbench.config.suites import Cell
 from oodbench.evaluation.estimate import Estimator
 from oodbench.evaluation.matching import meeting
@@ -151,6 +153,21 @@ def test_a_users_cell_is_always_run_and_stored_once_for_each_outcome():
     for source, results in ((MINE, 1), (MINE, 1), (MINE.replace("sum(1)", "amax(1)"), 2)):
         write("mine.py", source)
         assert states(oodbench.sweep(file)) == ["finished"] and len([*Path("leaderboard/results").iterdir()]) == results
+
+
+@pytest.mark.parametrize("spelled", [Path, os.path.abspath, "./{}".format])
+def test_a_folder_that_is_named_like_a_built_in_set_does_not_finish_its_cell(spelled):
+    write_images("digits-ood", pictures(16, (8, 8)))
+    result = quick_run("msp", ood=spelled("digits-ood"), samples=16, out="leaderboard")
+    assert "--ood ./digits-ood" in result.command
+    assert states(oodbench.sweep(suite('detector = "msp"'))) == ["finished"]
+
+
+def test_a_saved_backbone_finishes_a_cell_by_its_weights_and_not_its_name():
+    file = suite('detector = "msp"\ncheckpoint = "backbone.safetensors"')
+    for seed in (0, 1):
+        train(save="backbone.safetensors", seed=seed, set=BRIEF_TRAINING)
+        assert [states(oodbench.sweep(file)) for _ in range(2)] == [["finished"], ["finished earlier"]]
 
 
 def test_weights_are_saved_even_for_a_finished_cell():
