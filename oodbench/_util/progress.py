@@ -1,10 +1,11 @@
 """Messages and progress bars, all on standard error."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import timedelta
+from operator import length_hint
 from typing import TypeVar
 
 from rich.console import Console
@@ -48,8 +49,9 @@ def bar(label: str, total: float) -> Iterator[Callable[[float], None]]:
         yield lambda amount: display.advance(task, amount)
 
 
-def track(items: Sequence[Item], label: str) -> Iterator[Item]:
-    with bar(label, len(items)) as advance:
+def track(items: Iterable[Item], label: str, total: int = 0) -> Iterator[Item]:
+    """`total` is for items that have no length."""
+    with bar(label, length_hint(items, total)) as advance:
         for item in items:
             yield item
             advance(1)

@@ -7,11 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import click
-from click.core import ParameterSource
 
 from .._util.errors import OodbenchError
 from ..config.run_config import TO_RUN, Stage
-from .options import as_json, option, options_of, own_files
+from .options import as_json, option, options_of, own_files, typed
 
 
 @click.command()
@@ -22,14 +21,12 @@ from .options import as_json, option, options_of, own_files
 @option("train_eps", help="The budget that detectors train against. By default --eps, or the usual one for several.")
 @options_of(TO_RUN, without=("detector", "seed", "eps", "train_eps"))
 @as_json
-@click.pass_context
-def compare(context: click.Context, /, results: tuple[str, ...], as_json: bool, **options: Any) -> None:
+def compare(results: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Compare detectors over seeds and budgets, or stored results, and write tables and figures for a paper."""
     from ..commands.compare import compare
 
-    given = {name: options[name] for name in options if context.get_parameter_source(name) != ParameterSource.DEFAULT}
     with contextlib.redirect_stdout(sys.stderr):
-        comparison = compare(*results, **given)
+        comparison = compare(*results, **typed(options))
     click.echo(json.dumps(comparison.as_json()) if as_json else comparison)
     if comparison.failures:
         raise OodbenchError(f"{len(comparison.failures):,} of the runs failed, and their detectors are left out.")

@@ -25,14 +25,13 @@ from ..fitting.fit import Fit
 from ..fitting.fitted_detector import FittedDetector, load
 from ..fitting.setup import LoadedSetup, RunSetup, refuse_with_load
 from ..fitting.thresholds import ACCEPT, Threshold
+from ..results.flags import VOIDING
 from ..results.wording import backbone_summary
 from .fit import fit_alone
 
 _WITH_LOAD = ("detector", "backbone", "device", "skip_unreadable", "data_dir", "cache_dir", "set")
 _OF_THE_ATTACK = ("norm", "eps", "outliers", "seed", "id")
 _MOST_OUTLIERS = 256
-#: With one of these flags, the attack has not found the worst that it could.
-_UNFINISHED = {"no-surrogate", "not-converged", "remembers-queries", "batch-dependent"}
 
 
 def score(
@@ -105,7 +104,7 @@ def _under_attack(
     runner.score_clean(sides)
     runner.audit(sides)
     runner.attack(attack, sides, audit=True)
-    for flag in _UNFINISHED & {flag for side in sides for flag in side.scores[attack.name].flags}:
+    for flag in VOIDING & {flag for side in sides for flag in side.scores[attack.name].flags}:
         raise OodbenchError(f"The attack on {fitted.name} raised the flag {flag}, so no threshold is known to hold.")
 
     threshold = Threshold.of(torch.cat([*map(_worst, sides[: len(inside)])]), clean.accept, conformal=clean.conformal)

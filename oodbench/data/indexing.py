@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 import torch
@@ -30,7 +30,7 @@ from .decoding import (
 from .images import packed
 from .labels import numbered, plain_label
 from .names import listed
-from .source import Contents, Picture, Split
+from .source import Contents, Split
 
 USUAL_SIDE = 224
 LARGEST_SIDE_KEPT = 512
@@ -102,7 +102,8 @@ def index(
     large = sum(file.stat().st_size for file in files if file.exists()) > LARGE_BYTES
     given, hashes, paths, kept, is_oblong = [], [], [], [], large
     odd: dict[str, list[str]] = defaultdict(list)
-    for number, (picture, label) in enumerate(_tracked(contents, name)):
+    records = progress.track(contents.records, f"Reading {name}", max(contents.count, 1))
+    for number, (picture, label) in enumerate(records):
         met: set[Oddity] = set()
         short_name = f"{picture.parent.name}/{picture.name}" if isinstance(picture, Path) else f"image {number}"
         try:
@@ -172,13 +173,6 @@ def _white_notes(white: int | None) -> list[str]:
 def _notes(odd: Mapping[str, Sequence[str]], *, is_sample: bool) -> Iterator[str]:
     for oddity, names in sorted(odd.items()):
         yield _NOTES[oddity].format(f"{'at least ' * is_sample}{len(names):,} of its images ({listed(names)})")
-
-
-def _tracked(contents: Contents, name: str) -> Iterator[tuple[Picture, Any]]:
-    with progress.bar(f"Reading {name}", max(contents.count, 1)) as advance:
-        for record in contents.records:
-            yield record
-            advance(1)
 
 
 def _files(contents: Contents) -> list[Path]:

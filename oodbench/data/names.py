@@ -22,9 +22,10 @@ def printable(name: str) -> str:
     return os.fsencode(name).decode(errors="replace")
 
 
-def listed(names: Sequence[str]) -> str:
-    shown, rest = ", ".join(map(printable, names[:_NAMES_SHOWN])), len(names) - _NAMES_SHOWN
-    return f"{shown} and {rest:,} more" if rest > 0 else shown
+def listed(names: Iterable[object]) -> str:
+    found = list(map(str, names))
+    shown, rest = ", ".join(map(printable, found[:_NAMES_SHOWN])), len(found) - _NAMES_SHOWN
+    return f"{shown} and {rest:,} more" if rest > 0 else shown or "nothing"
 
 
 def words(name: str) -> list[str]:

@@ -51,11 +51,7 @@ class Match:
     @property
     def asked(self) -> Result:
         """The result with nothing but what the cell asks for."""
-        return self.result.changed(
-            attacks={name: self.result.attacks[name] for name in self.attacks},
-            id=self.result.id.under(self.attacks),
-            ood=[test.under(self.attacks) for test in self.ood],
-        )
+        return self.result.changed(ood=self.ood).under(self.attacks)
 
 
 def matches(cells: Iterable[Cell], results: Sequence[Result]) -> list[list[Match]]:

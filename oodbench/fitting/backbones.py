@@ -75,8 +75,9 @@ class BackboneChoice:
 
     def saved_weights(self) -> str | None:
         """The digest by which a result knows a backbone of `train --save`."""
-        checkpoint = self.read_checkpoint()
-        return checkpoint and self.saved and _as_trained_here(checkpoint, self.saved, is_training_asked=False).key
+        if not (self.saved and (checkpoint := self.read_checkpoint())):
+            return None
+        return _as_trained_here(checkpoint, self.saved, is_training_asked=False).key
 
     def store(
         self, checkpoint: Checkpoint | None, images: ImageSet, device: torch.device, cache: Cache

@@ -19,7 +19,7 @@ from ..api.detector import Detector, card_of
 from ..api.task import Outliers, Task
 from ..api.threat import Threat
 from ..data.images import ImageSet
-from ..training.store import BackboneStore, UntrainedStore
+from ..training.store import BackboneStore, RehearsalStore
 from .backbones import require_features
 from .fitted_detector import BATCH, FittedDetector, OwnCode, own_backbone
 from .plugins import PluginSpec, version_of
@@ -129,7 +129,7 @@ class Fit:
 
     def _rehearse(self) -> Task:
         few: dict[str, Any] = {"train": _few(self.store.train), "validation": _few(self.store.validation)}
-        store = _RehearsalStore(**{f.name: getattr(self.store, f.name) for f in fields(BackboneStore)} | few)
+        store = RehearsalStore(**{f.name: getattr(self.store, f.name) for f in fields(BackboneStore)} | few)
         outliers, size = self.outliers and self._few_outliers, len(self.store.train)
         task = Task(store, threat=self.threat, outliers=outliers, rehearsal=True, train_size=size)
         with self.spec.blamed(), progress.muted(), seeded(0):
@@ -196,14 +196,6 @@ class LoadedFit(Fit):
 
     def again(self, make: Callable[[], Detector]) -> Detector:
         return self.reopen(make)
-
-
-class _RehearsalStore(UntrainedStore):
-    def features(self, images: ImageSet) -> Tensor:
-        """Kept, since every detector on this backbone rehearses on the same images."""
-        embed, key = super().features, f"rehearsals/{digest(self.key, images.digest)}"
-        entry = self.cache.fetch(key, lambda: Entry({"features": embed(images)}))
-        return entry.tensors["features"].to(self.device, copy=True)
 
 
 def describe_images(images: ImageSet) -> dict[str, Any]:

@@ -7,8 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from .winograd_kernel import KernelConv, kernel_suits
-from .winograd_transforms import tile_transforms
+from .winograd_kernel import KernelConv, kernel_suits, tile_transforms
 
 #: With fewer channels, the transforms cost more than the products save.
 _LEAST_CHANNELS = 64

@@ -1,4 +1,4 @@
-"""Compiling and calling winograd.cpp, which is far quicker than the same steps in PyTorch."""
+"""Winograd's matrices, and compiling and calling winograd.cpp, which is far quicker than PyTorch's own steps."""
 
 import ctypes
 import itertools
@@ -14,14 +14,28 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from .winograd_transforms import tile_transforms
-
+#: For each side of a tile, the points at which its polynomials are evaluated. These give the least rounding.
+_POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 0.5, -2)}
 #: The kernel takes channels in groups, and none is wider than this.
 _CHANNEL_GROUP = 32
 #: The kernel is built once for each type of image.
 _FLAGS = {torch.float32: [], torch.bfloat16: ["-DBFLOAT16"]}
 #: With a stride of 2, the even and the odd pixels each meet a filter of stride 1. These are its taps, or None for 0.
 _TAPS: dict[int, list[tuple[int | None, ...]]] = {1: [(0, 1, 2)], 2: [(None, 1, None), (0, 2, None)]}
+
+
+def tile_transforms(side: int) -> tuple[Tensor, Tensor, Tensor]:
+    """In one dimension: for a tile of the input, for a filter, and from their product to the output."""
+    points = torch.tensor(_POINTS[side], dtype=torch.float64)
+
+    def powers(count: int) -> Tensor:
+        # The last row stands for the point at infinity.
+        return torch.vstack([torch.linalg.vander(points, N=count), torch.eye(count)[-1]])
+
+    into = powers(side + 2).inverse().T
+    # With these scales, every entry of the input's transform is exact in bfloat16.
+    scales = points.new_tensor([(point - points[points != point]).prod() for point in points] + [1])[:, None]
+    return (into * scales).round(decimals=9).contiguous(), powers(3) / scales, powers(side).T.contiguous()
 
 
 def has_kernel(dtype: torch.dtype) -> bool:

@@ -212,7 +212,7 @@ class BackboneStore:
         return torch.cat(parts)
 
 
-class UntrainedStore(BackboneStore):
+class RehearsalStore(BackboneStore):
     """The initial weights, for rehearsing a fit before any training is paid for."""
 
     @cached_property
@@ -220,7 +220,10 @@ class UntrainedStore(BackboneStore):
         return Entry(self._initial().state_dict())
 
     def features(self, images: ImageSet) -> Tensor:
-        return self._embed(self.load(), images).to(self.device)
+        """Kept, since every detector on this backbone rehearses on the same images."""
+        key = f"rehearsals/{digest(self.key, images.digest)}"
+        entry = self.cache.fetch(key, lambda: Entry({"features": self._embed(self.load(), images)}))
+        return entry.tensors["features"].to(self.device, copy=True)
 
 
 @dataclass(frozen=True, kw_only=True)

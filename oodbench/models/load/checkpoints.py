@@ -19,6 +19,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from ..._util.errors import OodbenchError, blamed_on, unknown_name
+from ...data.names import listed
 from .model import Network, Normalisation
 
 Weights = dict[str, Tensor]
@@ -29,7 +30,6 @@ _AVERAGED = re.compile(r"(?<![a-z])(ema|swa|avg|averaged?|shadow)(?![a-z])", re.
 #: RobustBench takes `last` before `best`.
 _USUAL_NAMES = ("state_dict", "model_state_dict", "model", "net", "last", "best")
 _STATISTIC = re.compile(r"(.*\.)?(?:(?P<mean>mu|mean|new_mean)|sigma|std|new_std)")
-_KEYS_NAMED = 3
 _DEEPEST = 8
 # Training scripts often store their arguments and a NumPy accuracy beside the weights.
 _SCALAR = np.float64(0).__reduce__()[0]
@@ -159,12 +159,6 @@ def is_needless(key: str) -> bool:
 def is_statistic(key: str) -> bool:
     """Whether this is a usual name for the mean or the deviation of the images."""
     return bool(_STATISTIC.fullmatch(key))
-
-
-def listed(keys: Iterable[object]) -> str:
-    names = [str(key) for key in keys]
-    more = f" and {len(names) - _KEYS_NAMED} more" if len(names) > _KEYS_NAMED else ""
-    return (", ".join(names[:_KEYS_NAMED]) or "nothing") + more
 
 
 def refuse_failed_download(file: Path, role: str) -> None:

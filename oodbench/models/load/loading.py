@@ -15,11 +15,12 @@ from ..._util.digests import digest
 from ..._util.errors import OodbenchError, blamed_on
 from ..._util.plugin_source import source_digest
 from ..._util.state import state_digest
+from ...data.names import listed
 from ..backbone import Backbone
 from ..folding import FoldedTrunk, Opaque
 from ..networks import build_backbone
 from . import heads, hugging_face, preprocessing, sources
-from .checkpoints import Checkpoint, listed
+from .checkpoints import Checkpoint
 from .exported import is_exported
 from .heads import agree, run
 from .model import Model, ModelSettings, Network, Normalisation, Target

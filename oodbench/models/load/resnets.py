@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from ..._util.errors import OodbenchError, blamed_on
-from .checkpoints import Checkpoint, Weights, is_needless, is_statistic, listed
+from ...data.names import listed
+from .checkpoints import Checkpoint, Weights, is_needless, is_statistic
 from .model import NORMALISATIONS, ModelSettings, Network, Normalisation
 
 Layer = TypeVar("Layer", bound=nn.Module)
