@@ -3,7 +3,7 @@ name: Verify
 # This runs a pull request's code, so it has no secret and a token that can only read.
 on:
   pull_request:
-    paths: ["leaderboard/results/**", "leaderboard/reruns/**"]
+    paths: ["leaderboard/results/**", "leaderboard/experiments/**", "leaderboard/reruns/**"]
 
 permissions:
   contents: read
@@ -27,12 +27,11 @@ jobs:
       - name: Verify each new or changed result
         shell: bash
         run: |
-          mapfile -d '' files < <(git diff -z --name-only --no-renames --diff-filter=AM HEAD^1 -- 'leaderboard/results/*.json')
+          mapfile -d '' files < <(git diff -z --name-only --no-renames --diff-filter=AM HEAD^1 -- ':(icase)leaderboard/*.json')
           [ "${#files[@]}" -gt 0 ] || exit 0
           status=0
-          .venv/bin/oodbench verify --weights leaderboard/detectors -- "${files[@]}" | tee -a "$GITHUB_STEP_SUMMARY" || status=$?
-          if [ "$status" -eq 3 ]; then
-            echo "::warning::Some results could not be checked, so a reviewer must verify them with their weights."
-          else
-            exit "$status"
-          fi
+          .venv/bin/oodbench verify --weights leaderboard/detectors -- "${files[@]}" | tee answers "$GITHUB_STEP_SUMMARY" || status=$?
+          [ "$status" -eq 3 ] || exit "$status"
+          # Only missing weights excuse a result, or a forgery would need no more than to be hard to repeat.
+          if grep -vE ': (verified\.|unchecked\. It was trained,)' answers; then exit 1; fi
+          echo "::warning::Some results could not be checked, so a reviewer must verify them with their weights."

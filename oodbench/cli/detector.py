@@ -73,7 +73,7 @@ def fit(save: Path, **options: Any) -> None:
 def score(paths: tuple[Path, ...], out: Path | None, **options: Any) -> None:
     """Score the image files and folders PATHS, and write a CSV with a verdict on each image."""
     from ..commands.score import score
-    from ..evaluation.verdicts import is_table
+    from ..evaluation.score_table import is_table
 
     if out:
         refuse_other_format(out, ".csv")

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from .._util.devices import plain_float32
@@ -16,7 +15,7 @@ from ..config.run_config import TO_FIT, RunConfig
 from ..data.decoding import Decoding
 from ..data.images import ImageSet
 from ..data.source import SPLIT_NAMES
-from ..evaluation import verdicts
+from ..evaluation import score_table
 from ..evaluation.runner import AttackRunner, ScoredSet
 from ..evaluation.workers import Workers
 from ..fitting import image_sets
@@ -26,6 +25,7 @@ from ..fitting.fitted_detector import FittedDetector, load
 from ..fitting.setup import LoadedSetup, RunSetup, refuse_with_load
 from ..fitting.thresholds import ACCEPT, Threshold
 from ..results.flags import VOIDING
+from ..results.scores import worst_scores
 from ..results.wording import backbone_summary
 from .fit import fit_alone
 
@@ -44,7 +44,7 @@ def score(
     **options: Any,
 ) -> tuple[str, str]:
     """The table as CSV, and a summary that says how far the threshold can be trusted."""
-    config, names = RunConfig.of(options), verdicts.named_images(paths)
+    config, names = RunConfig.of(options), score_table.named_images(paths)
     if not (config.load or config.detector):
         raise OodbenchError("Name a saved detector with --load, or one to fit with --detector.")
     setup, fit = RunSetup(config), None
@@ -60,11 +60,11 @@ def score(
         with seeded(config.seed), plain_float32():
             threshold, sentences = _under_attack(setup, fitted, fit, images, threshold)
 
-    scores = verdicts.score_files(fitted, list(names), skip_unreadable=config.skip_unreadable)
-    counts = Counter(verdicts.verdict(value, threshold.value) for value in scores.values())
+    scores = score_table.score_files(fitted, list(names), skip_unreadable=config.skip_unreadable)
+    counts = Counter(score_table.verdict(value, threshold.value) for value in scores.values())
     tally = ", ".join(f"{count:,} {verdict}" for verdict, count in sorted(counts.items()))
     summary = [f"Backbone: {backbone_summary(fitted.facts['backbone'])}", *fitted.notes, f"{tally}.", *sentences]
-    return verdicts.as_csv(scores, names, threshold.value), "\n".join(summary + fitted.doubts(conformal=conformal))
+    return score_table.as_csv(scores, names, threshold.value), "\n".join(summary + fitted.doubts(conformal=conformal))
 
 
 def _loaded(setup: RunSetup, held_out: Path | None, robust: bool) -> tuple[FittedDetector, list[ImageSet]]:
@@ -116,9 +116,7 @@ def _under_attack(
 
 
 def _worst(side: ScoredSet) -> torch.Tensor:
-    columns = list(side.scores.values())
-    winners = np.argmax(side.sign * np.array([each.selection or each.scores for each in columns]), axis=0)
-    return torch.tensor([columns[winner].scores[image] for image, winner in enumerate(winners)], dtype=torch.float64)
+    return torch.from_numpy(worst_scores(side.scores, side.sign))
 
 
 def _outliers(fitted: FittedDetector, setup: RunSetup) -> ImageSet | None:

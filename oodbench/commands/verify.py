@@ -1,6 +1,6 @@
 """`verify`: whether a stored result's scores are what its detector gives on this machine."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -27,12 +27,14 @@ from ..fitting.saving import weights_name
 from ..fitting.setup import RunSetup, set_up
 from ..results.flags import OF_THE_DETECTOR
 from ..results.result import Result, TestSet
+from ..results.scores import sides as sides_of
+from ..results.scores import worst_scores
 
 _OWN = (
     *("detector", "backbone", "checkpoint", "id", "id_train", "ood", "outliers", "protocol", "set"),
     *("device", "data_dir", "cache_dir"),
 )
-_ATTACKED = 32
+_ATTACKED, _OF_A_FURTHER_SET = 32, 2
 #: Rounding can tip an image into another class, so one clean score in this many may differ.
 _IMAGES_PER_SLIP = 500
 #: Stored scores may be kinder by this much AUROC, and by this many standard errors of their noise.
@@ -82,27 +84,27 @@ def _check(result: Result, weights: PathLike | None, own: dict[str, Any]) -> str
 
     runner.score_clean(sides)
     _compare_clean(tests, sides, fitted)
+    _compare_facts(result, fitted, sides)
     clean = f"Its {sum(len(test.images) for test in tests):,} clean scores hold"
     if attack is None:
         return f"{clean}, and it faced no attack."
 
     if result.options["audit"]:
         runner.audit(sides)
-    flags = {flag for side in sides for flag in side.flags}
-    for flag in (flags & OF_THE_DETECTOR) - {flag for row in result.rows for flag in row["flags"]}:
-        raise _Refuted(f"The audit raises the flag {flag}, which the result lacks.")
+        _compare_flags(result, {flag for side in sides for flag in side.flags} & OF_THE_DETECTOR)
     picks = _pick(tests)
     parts = [ScoredSet(side.images.subset(at), side.sign, side.flags) for side, at in zip(sides, picks, strict=True)]
     runner.score_clean(parts)
     runner.attack(attack, parts, audit=False)
+    _compare_flags(result, {flag for part in parts for flag in part.scores[attack.name].flags} & {"no-surrogate"})
     attacked = f"a random {sum(map(len, picks))}"
     try:
-        _refuse_kinder(tests, picks, attack.name, [part.scores[attack.name].scores for part in parts])
+        _compare_attacked(tests, picks, attack.name, parts)
     except _Refuted:
         # An attack may try more on a few images than it did in the run's batches, so only those can refute it.
         progress.say("The sample's stored scores look too kind, so all the images are attacked, as in the run.")
-        runner.attack(attack, sides, audit=False)
-        _refuse_kinder(tests, _every_image(tests), attack.name, [side.scores[attack.name].scores for side in sides])
+        runner.attack(attack, sides, audit=result.options["audit"])
+        _compare_attacked(tests, _every_image(tests), attack.name, sides)
         attacked = "all its"
     if result.id.certified:
         with fitted.spec.blamed():
@@ -128,10 +130,12 @@ def _repeatable_attack(result: Result, setup: RunSetup) -> PluginSpec[Attack] | 
         with suppress(OodbenchError):
             kind, _ = registry.ATTACKS.installed(name, Attack)
             (spec,), stored = setup.attacks_named([name]), result.attacks[name]
-            if (kind.version, spec.settings) == (stored["version"], stored.get("settings", {})):
+            # A rank rests on the version alone, so no setting may spare a result the check.
+            is_as_installed = name == RANKED_ATTACK or spec.settings == stored.get("settings", {})
+            if kind.version == stored["version"] and is_as_installed:
                 return spec
         if name == RANKED_ATTACK:
-            raise OodbenchError(f"It faced {name} in another version than is installed, or with other settings.")
+            raise OodbenchError(f"It faced another version of {name} than is installed.")
     if result.attacks:
         raise OodbenchError("It faced no installed attack at today's version and with its default settings.")
     return None
@@ -155,14 +159,37 @@ def _fitted(result: Result, fit: Fit, *, is_saved: bool) -> FittedDetector:
 
 
 def _pick(tests: Sequence[TestSet]) -> list[torch.Tensor]:
-    """Half are ID images. The generator has no seed, so that nobody can know which images to leave honest."""
-    counts = [_ATTACKED // 2, *[max(_ATTACKED // 2 // len(tests[1:]), 2)] * len(tests[1:])]
+    """Most are of the first two sets, which rank. With no seed, nobody can know which images to leave honest."""
+    further = [_OF_A_FURTHER_SET] * len(tests[2:])
+    counts = [_ATTACKED // 2, max(_ATTACKED // 2 - sum(further), _ATTACKED // 4), *further]
     orders = (np.random.default_rng().permutation(len(test.images)) for test in tests)
     return [torch.from_numpy(np.sort(order[:count])) for order, count in zip(orders, counts, strict=True)]
 
 
 def _every_image(tests: Sequence[TestSet]) -> list[torch.Tensor]:
     return [torch.arange(len(test.images)) for test in tests]
+
+
+def _compare_facts(result: Result, fitted: FittedDetector, sides: Sequence[ScoredSet]) -> None:
+    """What the pages go by, besides the scores."""
+    if result.detector["random"] != fitted.traits.random:
+        raise _Refuted(f"Its score is {'' if fitted.traits.random else 'not '}random, and the result says otherwise.")
+    if fitted.record["outliers"] and not result.outliers:
+        raise _Refuted("Its detector learns from outliers, which the result does not name.")
+    _compare_flags(result, {flag for side in sides for flag in side.scores["clean"].flags})
+
+
+def _compare_flags(result: Result, found: set[str]) -> None:
+    for flag in found - {flag for row in result.rows for flag in row["flags"]}:
+        raise _Refuted(f"The check raises the flag {flag}, which the result lacks.")
+
+
+def _compare_attacked(
+    tests: Sequence[TestSet], picks: list[torch.Tensor], attack: str, sides: Sequence[ScoredSet]
+) -> None:
+    """The worst case too, since a random detector's is picked by other draws than the attack's own scores."""
+    _refuse_kinder(tests, picks, attack, [side.scores[attack].scores for side in sides])
+    _refuse_kinder(tests, picks, "worst", [worst_scores(side.scores, side.sign).tolist() for side in sides])
 
 
 def _compare_clean(tests: Sequence[TestSet], sides: Sequence[ScoredSet], fitted: FittedDetector) -> None:
@@ -175,26 +202,24 @@ def _compare_clean(tests: Sequence[TestSet], sides: Sequence[ScoredSet], fitted:
 
 
 def _refuse_kinder(tests: Sequence[TestSet], picks: list[torch.Tensor], column: str, found: list[list[float]]) -> None:
-    """Noise moves honest scores both ways, so the images whose stored score is the harsher one show its size."""
-    gaps = np.concatenate(list(_auroc_gaps(tests, picks, column, found)))
-    error = np.sqrt(2 * np.mean(gaps.clip(max=0) ** 2) / len(gaps))
-    if gaps.mean() > _SLACK + _ERRORS * error:
-        raise _Refuted(
-            f"Its {column} scores are kinder than those found here, by {100 * gaps.mean():.1f} points of AUROC a side "
-            f"on {len(gaps):,} images."
-        )
+    """For each OOD set by itself, so that harsh scores on one cannot pay for kind ones on another."""
+    for number, ood in enumerate(tests[1:], start=1):
+        stored, clean = ([*map(np.asarray, sides_of(tests[0], ood, name))] for name in (column, "clean"))
+        gaps = [
+            sign * _outranked(found[at], stored[side][picks[at].numpy()], np.append(stored[1 - side], clean[1 - side]))
+            for side, at, sign in ((0, 0, 1), (1, number, -1))
+        ]
+        # Noise moves honest scores both ways, so the images whose stored score is the harsher one show its size.
+        variance = 2 * np.mean(np.concatenate(gaps).clip(max=0) ** 2)
+        gap, error = np.mean([each.mean() for each in gaps]), np.sqrt(sum(variance / len(each) for each in gaps)) / 2
+        if gap > _SLACK + _ERRORS * error:
+            raise _Refuted(
+                f"Its {column} scores are kinder than those found here, by {100 * gap:.1f} points of AUROC a side "
+                f"against {ood.name}, on {sum(map(len, gaps)):,} images."
+            )
 
 
-def _auroc_gaps(
-    tests: Sequence[TestSet], picks: list[torch.Tensor], column: str, found: list[list[float]]
-) -> Iterator[np.ndarray]:
-    """For each image, the share of the other side's scores that its stored score beats and the found one does not."""
-
-    def stored(test: TestSet, column: str) -> np.ndarray:
-        return np.array((test.certified or []) if column == "certified" else test.scores[column].scores)
-
-    for number, (test, at, scores) in enumerate(zip(tests, picks, found, strict=True)):
-        sign, others = (-1, tests[:1]) if number else (1, tests[1:])
-        rivals = np.sort(np.concatenate([stored(other, name) for other in others for name in ("clean", column)]))
-        here, there = (np.searchsorted(rivals, each) for each in (scores, stored(test, column)[at.numpy()]))
-        yield sign * (here - there) / len(rivals)
+def _outranked(found: Sequence[float], stored: np.ndarray, rivals: np.ndarray) -> np.ndarray:
+    """For each image, how many more of the rivals lie under its found score than its stored one, as a share."""
+    here, there = (np.searchsorted(np.sort(rivals), each) for each in (found, stored))
+    return (here - there) / len(rivals)

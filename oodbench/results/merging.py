@@ -146,7 +146,9 @@ def _merged(runs: Sequence[MergedRun]) -> MergedRun:
 
 def _joined(runs: Sequence[MergedRun]) -> _Sets:
     """With the attacks of all the runs. One that was repeated with other scores gets a number."""
-    inside, outside = ({"clean": test.scores["clean"]} for test in (runs[0].id, runs[0].ood))
+    # The clean scores should agree. If they do not, a further file must not be able to raise the figure.
+    plainest = min(runs, key=lambda run: _aurocs((run.id, run.ood), "clean")[0])
+    inside, outside = ({"clean": test.scores["clean"]} for test in (plainest.id, plainest.ood))
     for run in runs:
         for attack in run.attacks:
             pair, name, repeat = (run.id.scores[attack].scores, run.ood.scores[attack].scores), attack, 1

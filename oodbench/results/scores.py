@@ -91,13 +91,19 @@ class TestSet:
     def worst_attacks(self, sign: int) -> list[str]:
         """For each image, the attack that moved its score furthest: up if `sign` is 1, down if it is -1."""
         names = list(self.scores)
-        return [names[winner] for winner in self._winners(sign)]
+        return [names[winner] for winner in _winners(self.scores, sign)]
 
     def worst(self, sign: int) -> NDArray[np.float64]:
-        return np.array([each.scores for each in self.scores.values()])[self._winners(sign), range(len(self.images))]
+        return worst_scores(self.scores, sign)
 
-    def _winners(self, sign: int) -> NDArray[np.intp]:
-        return np.argmax(sign * np.array([each.selection or each.scores for each in self.scores.values()]), axis=0)
+
+def worst_scores(by_attack: Mapping[str, Scores], sign: int) -> NDArray[np.float64]:
+    winners = _winners(by_attack, sign)
+    return np.array([each.scores for each in by_attack.values()])[winners, range(len(winners))]
+
+
+def _winners(by_attack: Mapping[str, Scores], sign: int) -> NDArray[np.intp]:
+    return np.argmax(sign * np.array([each.selection or each.scores for each in by_attack.values()]), axis=0)
 
 
 def sides(id_set: TestSet, ood_set: TestSet, attack: str) -> Sides:

@@ -67,6 +67,41 @@ def test_an_honest_result_holds_though_its_attack_does_better_on_a_few_images(mo
     assert found == "verified. Its 80 clean scores hold, and so do those of all its images under pgd2."
 
 
+@pytest.mark.parametrize(("source", "fault"), [(MINE, "is not random"), (NOISY, "worst scores are kinder")])
+def test_a_selection_that_picks_the_clean_scores_is_caught(source, fault):
+    def picking_clean(test):
+        picks = test.scores["clean"].scores
+        return replace(test, scores={name: replace(each, selection=picks) for name, each in test.scores.items()})
+
+    result = entry(source)
+    sets = {"id": picking_clean(result.id), "ood": [picking_clean(result.ood[0])]}
+    forged = result.changed(**sets, detector=result.detector | {"random": True})
+    assert forged.rows[-1]["auroc"] == result.rows[0]["auroc"]
+    assert (found := outcome(forged)).startswith("failed.") and fault in found
+
+
+def test_harsh_scores_on_one_set_do_not_pay_for_kind_ones_on_another():
+    result = entry(ood=["digits-ood", "digits-outliers"], eps=0.1)
+    assert outcome(result).startswith("verified. Its 120 clean scores hold, and so do those of a random 32")
+
+    def traded(test, _):
+        own = {"digits-ood": test.scores["clean"].scores, "digits-outliers": np.full(40, -1e9)}
+        return own.get(test.name, test.scores["pgd2"].scores)
+
+    assert "a side against digits-ood, on 80 images" in outcome(resealed(result, "pgd2", traded))
+
+
+def test_the_use_of_outliers_cannot_be_concealed():
+    result = entry(MINE.replace('print("fitting")', "self.far = task.outliers.train.images().mean()"), attack="none")
+    assert outcome(result.changed(outliers=None)).startswith("failed. Its detector learns from outliers")
+
+
+def test_a_setting_does_not_spare_a_ranked_result_the_check():
+    result = entry(attack="standard", samples=4)
+    hiding = result.changed(attacks={"standard": result.attacks["standard"] | {"settings": {"x": 1}}})
+    assert outcome(hiding).startswith("verified")
+
+
 def test_harsher_scores_than_are_found_pass():
     assert outcome(resealed(entry(), "pgd2", part_of_the_attack(1.5))).startswith("verified")
 

@@ -226,6 +226,15 @@ def test_a_stored_detector_whose_name_now_stands_for_another_method_says_so():
     assert distinctions([made("aros", beaten(1), settings={"recipe": "paper"})], hashes=False) == [[]]
 
 
+def test_an_older_copy_with_kinder_clean_scores_does_not_raise_an_entry():
+    flattered, long_ago = made("a", beaten(2)), {"started": "2000-01-01T00:00:00+00:00"}
+    (ood,) = flattered.ood
+    honest = replace(flattered, ood=[replace(ood, scores=ood.scores | {"clean": Scores(scores=beaten(1))})])
+    replace(flattered, provenance=flattered.provenance | long_ago).save("board/experiments")
+    ((row, _),) = cells(written(honest))
+    assert (row["Clean"], row["Half attacked"]) == ("75.0", "62.5")
+
+
 def test_an_experiment_is_no_entry_but_its_attack_counts():
     made("a", beaten(2), attack="new").save("board/experiments"), made("b", beaten(0)).save("board/experiments")
     (row, _), (by_attack,) = cells(written(made("a", beaten(1))))
