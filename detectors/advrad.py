@@ -38,7 +38,7 @@ class AdvRAD(Detector):
             "No code was released, and the formulas are from summaries of the paper.",
             "One model serves all ID classes, and `timestep` is fixed. The paper has one of each for every kind of "
             "industrial object, at 256 pixels.",
-            "The U-Net is diffusers' `UNet2DModel`, with one block a level and no attention.",
+            "Without `model`, the U-Net is diffusers' `UNet2DModel`, with one block a level and no attention.",
             "At the `small` preset it is tiny: 8 and 16 channels. A pretrained one takes hours to attack on a CPU.",
         ),
         reported=(Reported(0.610, "the AROS paper"), Reported(0.685, "the AROS paper", ood="svhn")),

@@ -65,6 +65,7 @@ class ArosReleased(Detector):
         self.head = nn.Linear(_WIDTH, len(task.classes))
 
     def fit(self, task: Task) -> None:
+        task.require_labels()
         features, labels = task.features(task.train), task.train.labels.to(task.device)
         self._fit_projection(task, features, labels)
         embeddings = self.projection(features).detach()

@@ -28,6 +28,7 @@ class HALO(AdversarialClassifier):
         departures=(
             "The score and the weights of the loss are those of the authors' scripts. The paper scores by entropy.",
             "The adversary starts uniformly in the ball.",
+            "A model of your own that is used as given is its own helper, even if it is robust.",
         ),
     )
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {

@@ -17,9 +17,10 @@ _PIXELS_AT_ONCE = 2**19
 class Smoothed(Detector):
     """The median of a `base` detector's score under Gaussian noise, with bounds for L2.
 
-    `base` is an installed detector's name or, from Python, a detector. The noise has the deviation `noise`, and noisy
-    images are clipped to [0, 1] for the base. The score is the median of `copies` draws, and the bounds are order
-    statistics of `draws` others. With probability `confidence`, they hold for the true median of all `images` at once.
+    `base` is an installed detector's name or, from Python, a detector. A named one has its constructor's defaults,
+    whatever the preset, benchmark or protocol. The noise has the deviation `noise`, and noisy images are clipped to
+    [0, 1] for the base. The score is the median of `copies` draws, and the bounds are order statistics of `draws`
+    others. With probability `confidence`, they hold for the true median of all `images` at once.
     """
 
     random = True

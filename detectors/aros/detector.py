@@ -121,6 +121,7 @@ class Aros(Detector):
         )
 
     def fit(self, task: Task, watch: Watcher | None = None) -> None:
+        task.require_labels()
         features, is_ours = task.features(task.train), self.recipe == "ours"
         with task.timed("fakes"):
             self.embed.fit(features, labels := _labels(task), self.backbone.head)

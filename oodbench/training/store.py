@@ -141,7 +141,7 @@ class BackboneStore:
 
     def require_labels(self) -> None:
         if not self.has_labels:
-            raise OodbenchError(f"A backbone needs labelled images of two or more classes; {self.train.name} has none.")
+            raise OodbenchError(f"Training needs labelled images of two or more classes; {self.train.name} has none.")
 
     def _blank(self) -> Backbone:
         if self.model:

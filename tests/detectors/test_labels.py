@@ -59,6 +59,15 @@ def test_the_result_says_that_labels_were_predicted():
     assert f"predicted_labels: {result.train['images']}" in str(result)
 
 
+@pytest.mark.parametrize("name", ["aros", "aros-released"])
+def test_aros_refuses_a_model_of_your_own_without_labels(name):
+    pixels = (255 * images(90)).byte().numpy()[:, 0]
+    np.savez("bare.npz", x_train=pixels[:70], x_test=pixels[70:80])
+    np.save("other.npy", pixels[80:] // 2)
+    with pytest.raises(OodbenchError, match="needs labelled images"):
+        quick_run(name, backbone=tiny_task().backbone, id="bare.npz", ood="other.npy", attack=[])
+
+
 def test_rmd_refuses_when_even_the_predictions_are_one_class():
     task = unlabelled(tiny_task())
     task.backbone.head.bias[0] += 100
