@@ -23,7 +23,7 @@ from .fitting.fitted_detector import FittedDetector, load
 from .fitting.openood import from_openood
 from .fitting.pytorch_ood import from_pytorch_ood
 from .reporting.comparison import Comparison
-from .reporting.rerun import Exhibit
+from .reporting.report_attacks import Exhibit
 from .results.result import Result
 
 __version__: str

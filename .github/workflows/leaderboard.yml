@@ -94,6 +94,8 @@ jobs:
           pattern: fresh-*
           path: fresh
       - run: scripts/join-reruns fresh leaderboard
+      - name: Point the links that leave the folder at the repository
+        run: sed -i "s|href=\"\.\./|href=\"$GITHUB_SERVER_URL/$GITHUB_REPOSITORY/blob/$GITHUB_SHA/|g" leaderboard/*.html
       - uses: actions/upload-pages-artifact@v5
         with:
           path: leaderboard

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from .._util.errors import OodbenchError
+from .._util.files import refuse_other_file, write_text
 
 _DETECTOR = """\
 import oodbench
@@ -32,8 +33,6 @@ def write_detector(given: str) -> str:
     name = "".join(word[:1].upper() + word[1:] for word in re.split(r"[-_]", path.stem))
     if keyword.iskeyword(name) or path.stem in (*sys.stdlib_module_names, "oodbench", "torch", "numpy"):
         raise OodbenchError(f"Python already uses the name {path.stem}. Choose another.")
-    if path.exists():
-        raise OodbenchError(f"{path} exists already. Choose another name.")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(_DETECTOR.format(name=name), encoding="utf-8")
+    refuse_other_file(path, "an empty file")
+    write_text(path, _DETECTOR.format(name=name))
     return f"{path}:{name}"

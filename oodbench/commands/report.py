@@ -22,7 +22,7 @@ from ..models.load import BackboneLike
 from ..reporting import report as contents
 from ..reporting.plots import as_png
 from ..reporting.report import Chapter
-from ..reporting.rerun import Rerun
+from ..reporting.report_attacks import Rerun
 from ..reporting.templating import filled
 from ..results.folder import choose_result
 from ..results.merging import merged_runs

@@ -12,7 +12,7 @@ from .._util import progress
 from .._util.devices import describe_device, plain_float32
 from .._util.digests import derive_seed, tensors_digest
 from .._util.errors import OodbenchError, blamed_on, unknown_name
-from .._util.files import PathLike
+from .._util.files import PathLike, refuse_other_file
 from ..api.threat import NORMS, Threat, default_eps, parse_eps
 from ..config.benchmarks import RANKED_ATTACK
 from ..evaluation.provenance import Stopwatch
@@ -61,8 +61,8 @@ class Rescoring:
         """Files to start from, in which `worst` is still the clean image."""
         result = self._results[0]
         files = [folder / name for name in _file_names(result)]
-        for file in filter(Path.exists, files):
-            raise OodbenchError(f"{file} exists, and would be overwritten. Choose another folder.")
+        for file in files:
+            refuse_other_file(file, "an empty file")
         _, sides = load_again(result, self._setup(result), self._fitted.device)
         for file, side in zip(files, sides, strict=True):
             clean = side.images.images().numpy()

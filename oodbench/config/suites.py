@@ -115,6 +115,8 @@ class Claim(BaseModel):
     headline: str = ""
     #: Whether the cells use the paper's own networks in every preset, as they do in the preset `paper`.
     same_networks: bool = False
+    #: If that is all the claim says: whether the detector beats guessing under attack.
+    robust: bool | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -92,6 +92,7 @@ class Comparison:
             f"The test images are {counts}.",
             *notes.about_set_up(first),
             *notes.about_data(first.values(), sets.values()),
+            *self._left_out,
         ]
         benchmark, *others = {result.config["benchmark"] for result in self.results}
         is_benchmark = not others and benchmark in registry.BENCHMARKS.names()

@@ -85,8 +85,10 @@ def _facts(kind: type["Detector"], card: "Card | None") -> str:
         "Paper": card and card.paper,
         "Offers the attacker": card and card.offers,
         "Settings": _settings(defaults | dict(kind.presets.get("small", {}))),
-        "The `paper` preset changes": _settings(kind.presets.get("paper", {})),
     }
+    for key in sorted(kind.presets.keys() - {"small"}):
+        owner, _, name = key.rpartition(":")
+        facts[f"The {owner or 'preset'} `{name}` changes"] = _settings(kind.presets[key])
     lines = [_item(f"**{label}:** {text}.") for label, text in facts.items() if text]
     if card and card.departures:
         lines += ["- **Departures:**", *(_item(departure, indent="  ") for departure in card.departures)]

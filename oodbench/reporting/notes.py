@@ -144,14 +144,16 @@ def about_images(entries: Sequence[Entry]) -> list[str]:
     return [*about_data(entries[0].results, sets), *(sentence for test in sets for sentence in test.overlaps)]
 
 
-def about_cost(entry: Entry) -> str:
-    runs = entry.runs
+def about_cost(entries: Sequence[Entry]) -> str:
+    """Of one entry against each of its OOD sets."""
+    runs = entries[0].runs
     fit = fmean(run.result.detector.get("seconds", 0) for run in runs)
-    spent = fmean(sum(each.seconds for test in (run.id, run.ood) for each in test.scores.values()) for run in runs)
+    sets = [[run.id for run in runs], *([run.ood for run in entry.runs] for entry in entries)]
+    spent = sum(fmean(sum(each.seconds for each in test.scores.values()) for test in seeds) for seeds in sets)
     devices = listed(dict.fromkeys(run.result.provenance.get("device") or "an unknown device" for run in runs))
     each = f" These are means over {len(runs)} seeds." if len(runs) > 1 else ""
-    work = "the attacks" if entry.attacks else "scoring"
-    return f"The fit took {duration(fit)} and {work} {duration(spent)}, on {devices}.{each}"
+    attacks = f" and the attacks {duration(spent)}" if entries[0].attacks else ""
+    return f"The fit took {duration(fit)}{attacks}, on {devices}.{each}"
 
 
 def _about_backbone(results: Sequence[Result]) -> str:

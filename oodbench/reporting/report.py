@@ -20,7 +20,7 @@ from ..results.scores import Row
 from ..results.wording import auroc, listed, percent
 from . import plots
 from .plots import Figures, Plot
-from .rerun import Rerun
+from .report_attacks import Rerun
 
 
 @dataclass(frozen=True)

@@ -27,9 +27,8 @@ def as_markdown(text: str) -> str:
 
 
 def as_html(markdown: str) -> Markup:
-    """A page of the site from its Markdown. Links out of the leaderboard's folder become text, as it stands alone."""
+    """A page of the site from its Markdown."""
     html = MarkdownIt().enable("table").render(markdown)
-    html = re.sub(r'<a href="\.\./[^"]*">(.*?)</a>', r"\1", html)
     html = re.sub(r'(?<=<a href=")(\w+)\.md', lambda page: f"{'index' if page[1] == 'README' else page[1]}.html", html)
     html = re.sub(r'<p><a (id="[^"]+")></a></p>\n<(h\d)>', r"<\2 \1>", html)
     return Markup(html.replace("<table>", '<div class="scrolls"><table>').replace("</table>", "</table></div>"))

@@ -81,7 +81,7 @@ def backbone_threat(backbone: Mapping[str, Any]) -> Threat:
 
 
 def accuracies(backbones: Sequence[Mapping[str, Any]]) -> str:
-    """Each with its count of images. For several seeds of one recipe, each is a range."""
+    """Each on the most images that it was measured on. For several seeds of one recipe, each is a range."""
     if not (measured := [each["accuracy"] for each in backbones if each["accuracy"]]):
         return "unknown, for want of labels"
     phrases = []
@@ -90,9 +90,10 @@ def accuracies(backbones: Sequence[Mapping[str, Any]]) -> str:
         ("robust", "attacked_images", f"on {{}} of them under PGD-10 at {backbone_threat(backbones[0])}"),
         ("test", "test_images", "on {} ID test images"),
     ):
-        if values := [each[key] for each in measured if each.get(key) is not None]:
+        most = max(each.get(count) or 0 for each in measured)
+        if values := [each[key] for each in measured if each.get(key) is not None and (each.get(count) or 0) == most]:
             span = " to ".join(dict.fromkeys(f"{end(values):.1%}" for end in (min, max)))
-            phrases.append(f"{span} {words.format(f'{n:,}' if (n := measured[0].get(count)) else 'some')}")
+            phrases.append(f"{span} {words.format(f'{most:,}' if most else 'some')}")
     return ", ".join(phrases)
 
 

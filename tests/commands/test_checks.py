@@ -110,7 +110,7 @@ def test_the_command_fails_with_the_check():
 
 
 @pytest.mark.parametrize(
-    ("name", "message"), [("mine", "exists already"), ("2nd", "a letter"), ("random", "already uses")]
+    ("name", "message"), [("mine", "would be overwritten"), ("2nd", "a letter"), ("random", "already uses")]
 )
 def test_new_refuses_a_bad_name_and_overwrites_nothing(name, message):
     write("mine.py", "precious")

@@ -79,3 +79,16 @@ def test_an_authors_own_attack_stands_beside_ours():
     row = rows(page_of(results).partition("## The authors' attacks")[2])[2]
     assert row[:7] == ["aros-released", "cifar10 against cifar100", "pgd10", "", "100.0", "75.0", "0.0"]
     assert not page_of(results, "findings.md").strip()
+
+
+def verdict(name, results):
+    return next(each.verdict for own in papers(results).values() for each in own if each.name == name)
+
+
+def test_a_claim_of_robustness_goes_by_guessing():
+    advrad, ross = (answer(cells(name)[0], 1) for name in ("aros-advrad", "ross"))
+    said = [verdict("aros-advrad", [advrad]), verdict("ross", [replace(ross, threat=ross.threat | {"eps": 2 / 255})])]
+    assert said == [
+        "Holds in our runs, on another network: under attack advrad does not beat guessing.",
+        "Does not hold in our runs, on another network: under attack ross does not beat guessing.",
+    ]

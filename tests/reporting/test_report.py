@@ -14,7 +14,7 @@ from made_results import HOSTILE, beaten, made, replace, sampled
 from oodbench import Result, Threat
 from oodbench.commands import report as writing
 from oodbench.data.loading import Data
-from oodbench.reporting import rerun
+from oodbench.reporting import report_attacks
 from oodbench.results.metrics import metrics
 from runs import BRIEF_TRAINING, MINE, command, entries, quick_run, write
 from shared_networks import made as made_network
@@ -32,8 +32,8 @@ DRAWING = """
 @pytest.fixture
 def short_curves(monkeypatch):
     """For a test that does not look at them."""
-    monkeypatch.setattr(rerun, "_BUDGETS", (1,))
-    monkeypatch.setattr(rerun, "_PGD_STEPS", (1,))
+    monkeypatch.setattr(report_attacks, "_BUDGETS", (1,))
+    monkeypatch.setattr(report_attacks, "_PGD_STEPS", (1,))
 
 
 @pytest.fixture

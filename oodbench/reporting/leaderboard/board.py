@@ -4,6 +4,7 @@ import inspect
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -48,10 +49,14 @@ class Board:
     def listings(self) -> list[Listing]:
         return [listing for section in self.sections for listing in section.listings]
 
+    @cached_property
+    def by_attack(self) -> list[Section]:
+        return by_attack(self.sections)
+
     def pages(self) -> dict[str, str]:
         """The text of each file."""
         first = [each for each in self.sections if each.listings[0].table.benchmark] or self.sections[:1]
-        shown = [*first, *by_attack(self.sections), *self.sections[len(first) :]]
+        shown = [*first, *self.by_attack, *self.sections[len(first) :]]
         plots = {section: scatter(section) for section in shown if section.has_plot}
         pages = {"README.md": self.filled("overview.md", sections=shown), "index.html": self._site(shown, plots)}
         pages |= {"leaderboard.csv": self._csv(), "leaderboard.tex": self.latex()}

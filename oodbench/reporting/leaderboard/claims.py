@@ -40,9 +40,15 @@ class Measurement:
 
     @property
     def shortfalls(self) -> list[bool]:
+        return list(self.by_figure.values())
+
+    @property
+    def by_figure(self) -> dict[tuple[str, ...], bool]:
         """For each figure that the paper reports and we measured, whether our whole interval lies under it."""
+        row = (self.cell.label(self.grid.own - {"ood", "seed", "samples", "attack"}), self.entry.clean["ood"])
         ours = {"clean": self.entry.clean} | ({"attacked": self.entry.worst} if self.entry.attacks else {})
-        return [100 * row["auroc_ci"][1] < self.reported[key] for key, row in ours.items() if key in self.reported]
+        highest = {key: 100 * each["auroc_ci"][1] for key, each in ours.items() if key in self.reported}
+        return {(*row, key): value < self.reported[key] for key, value in highest.items()}
 
     @property
     def authors_attacks(self) -> list[Row]:
@@ -69,11 +75,24 @@ class Experiment:
     def verdict(self) -> str:
         if not self.measurements:
             return "Not run."
+        if any(grid.reported_hours for grid in self.grids):
+            return "Undecided, since our times are for another machine and another set-up."
+        subject = next(self.grids[0].cells(next(iter(self.grids[0].axes)))).config.detector
+        if not any(each.cell.config.detector == subject for each in self.measurements):
+            return f"Not run for {subject}, but only for what it is compared with."
         for each in self.measurements:
             if any(each.entry.worst["auroc_ci"][1] < row["auroc_ci"][0] for row in each.authors_attacks):
                 return "The authors' attack is too weak: ours leaves far less."
-        alike = [is_short for each in self.measurements if each.is_papers_network for is_short in each.shortfalls]
-        if not (found := alike or [is_short for each in self.measurements for is_short in each.shortfalls]):
+        alike = [each for each in self.measurements if each.is_papers_network and each.shortfalls]
+        attacked = [each.entry.worst for each in self.measurements if each.entry.attacks]
+        if self.claim.robust is not None and attacked:
+            is_robust = all(row["auroc_ci"][0] > 0.5 for row in attacked)
+            where = "" if any(each.is_papers_network for each in self.measurements) else ", on another network"
+            finding = f"under attack {subject} {'beats' if is_robust else 'does not beat'} guessing"
+            return f"{'Holds' if is_robust == self.claim.robust else 'Does not hold'} in our runs{where}: {finding}."
+        # A figure that several runs answer counts once, by the one with the most images.
+        by_size = sorted(alike or self.measurements, key=lambda each: each.entry.clean["n_id"])
+        if not (found := list({key: value for each in by_size for key, value in each.by_figure.items()}.values())):
             return "Undecided, since our runs have no reported AUROC to stand beside."
         tally = f"ours fall short of {sum(found)} of {counted(len(found), 'reported figure')}"
         if alike:

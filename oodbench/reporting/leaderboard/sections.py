@@ -133,6 +133,8 @@ def by_attack(found: Sequence[Section]) -> list[Section]:
         return list(dict.fromkeys(attack for result in listing.entry.results for attack in result.attacks))
 
     listings = [each for section in found for each in section.listings if faced(each)[1:]]
+    # Those on a benchmark have one threat, so other tasks do not stand among them.
+    listings = [each for each in listings if each.table.benchmark] or listings
     attacks = dict.fromkeys(attack for each in listings for attack in faced(each))
 
     def line(listing: Listing) -> Line:
@@ -158,10 +160,15 @@ def _task(table: Ranking) -> str:
     return f"{table.id.name} against {table.ood.name}, {table.threat}, {table.counts} images"
 
 
-def _listings(found: Sequence[tuple[Ranking, Entry, list[Entry]]], reruns: Sequence[Result]) -> list[Listing]:
+def _listings(
+    found: Sequence[tuple[Ranking, Entry, list[Entry]]], reruns: Sequence[Result], beside: Sequence[Result] = ()
+) -> list[Listing]:
+    """Their names tell them from each other, and from the other fits `beside` them."""
     checked, listings, uses = set(map(id, reruns)), [], Counter[str]()
-    distinctions = notes.distinctions([entry.result for _, entry, _ in found], hashes=True)
-    for (table, entry, further), marks in zip(found, distinctions, strict=True):
+    own = [entry.result for _, entry, _ in found]
+    others = [each for each in beside if each.detector["weights"] not in (one.detector["weights"] for one in own)]
+    distinctions = notes.distinctions(own + others, hashes=True)
+    for (table, entry, further), marks in zip(found, distinctions, strict=False):
         name = entry.result.detector["name"] + (f" ({', '.join(marks)})" if marks else "")
         uses[name] += 1
         name += f" #{uses[name]}" if uses[name] > 1 else ""
@@ -191,9 +198,9 @@ def _benchmark_sections(name: str, found: Sequence[Ranking], reruns: Sequence[Re
             is_comparable=True,
         )
     parts = [head for head in heads if not is_whole(head[0], name)]
-    lines: list[Line] = []
+    lines, above = list[Line](), [each.entry.result for each in whole]
     for count in dict.fromkeys(len(head[0].id.images) for head in parts):
-        same = _listings([head for head in parts if len(head[0].id.images) == count], reruns)
+        same = _listings([head for head in parts if len(head[0].id.images) == count], reruns, above)
         lines += _benchmark_lines(same, columns, benchmark.near)
     if lines:
         no_rank = "These entries have only its first images or some of its sets, and so no rank."
