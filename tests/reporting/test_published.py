@@ -46,7 +46,7 @@ def test_no_constant_noise_or_clamp_of_another_entry_outranks_outlier_at():
     found = tables([*full, scoring("constant", np.zeros), scoring("noise", random.random)])
     (table,) = (each for each in found if each.ood.name == "cifar100")
     first = table.entries[0]
-    assert len(table.ranks) >= len(full) >= 37 and first.result is leader
+    assert len(table.ranks) >= len(full) >= 38 and first.result is leader
     assert first.half["auroc"] == pytest.approx(0.695, abs=5e-4)
     winners = {entry.result.detector["name"] for entry in table.entries if table.beats_guessing(entry, half=True)}
     assert winners == {"outlier-at", "atom", "react"}
@@ -58,7 +58,7 @@ def test_no_constant_noise_or_clamp_of_another_entry_outranks_outlier_at():
             clamped[other.detector["name"]] += [half_attacked_after(change, clean, worst) for change in changes]
     best = {name: max(each) for name, each in clamped.items()}
     assert max(best.values()) < first.half["auroc"], best
-    assert max(each for name, each in best.items() if name != "outlier-at") == pytest.approx(0.592, abs=5e-4)
+    assert max(each for name, each in best.items() if name != "outlier-at") == pytest.approx(0.596, abs=5e-4)
 
 
 def test_the_committed_backbone_is_the_one_beneath_the_results_that_name_it():
