@@ -203,7 +203,10 @@ def _benchmark_sections(name: str, found: Sequence[Ranking], reruns: Sequence[Re
         same = _listings([head for head in parts if len(head[0].id.images) == count], reruns, above)
         lines += _benchmark_lines(same, columns, benchmark.near)
     if lines:
-        no_rank = "These entries have only its first images or some of its sets, and so no rank."
+        no_rank = (
+            "These entries have only its first images or some of its sets, and so no rank. A few images can be far "
+            "easier than all of them, so compare only figures with the same counts."
+        )
         yield Section(
             title=f"On a part of the benchmark {name}",
             anchor=f"part-of-{slug(name)}",
