@@ -112,7 +112,7 @@ def slug(name: str) -> str:
 
 
 def file_part(name: str) -> str:
-    """The same, as like the text as a file's name can be."""
+    """The text with `_` for each character that a file's name should not hold. Unlike `slug`, it keeps the rest."""
     return re.sub(r"[^\w.-]", "_", name)
 
 

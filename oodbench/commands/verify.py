@@ -204,10 +204,11 @@ def _compare_clean(tests: Sequence[TestSet], sides: Sequence[ScoredSet], fitted:
 def _refuse_kinder(tests: Sequence[TestSet], picks: list[torch.Tensor], column: str, found: list[list[float]]) -> None:
     """For each OOD set by itself, so that harsh scores on one cannot pay for kind ones on another."""
     for number, ood in enumerate(tests[1:], start=1):
-        stored, clean = ([*map(np.asarray, sides_of(tests[0], ood, name))] for name in (column, "clean"))
+        inside, outside = map(np.asarray, sides_of(tests[0], ood, column))
+        clean_inside, clean_outside = sides_of(tests[0], ood, "clean")
         gaps = [
-            sign * _outranked(found[at], stored[side][picks[at].numpy()], np.append(stored[1 - side], clean[1 - side]))
-            for side, at, sign in ((0, 0, 1), (1, number, -1))
+            _outranked(found[0], inside[picks[0].numpy()], np.append(outside, clean_outside)),
+            -_outranked(found[number], outside[picks[number].numpy()], np.append(inside, clean_inside)),
         ]
         # Noise moves honest scores both ways, so the images whose stored score is the harsher one show its size.
         variance = 2 * np.mean(np.concatenate(gaps).clip(max=0) ** 2)
@@ -221,5 +222,5 @@ def _refuse_kinder(tests: Sequence[TestSet], picks: list[torch.Tensor], column: 
 
 def _outranked(found: Sequence[float], stored: np.ndarray, rivals: np.ndarray) -> np.ndarray:
     """For each image, how many more of the rivals lie under its found score than its stored one, as a share."""
-    here, there = (np.searchsorted(np.sort(rivals), each) for each in (found, stored))
-    return (here - there) / len(rivals)
+    ordered = np.sort(rivals)
+    return (np.searchsorted(ordered, found) - np.searchsorted(ordered, stored)) / len(rivals)

@@ -199,8 +199,9 @@ class FittedDetector:
             write_saved(draft, self.detector, self.facts, tensors)
             try:
                 opened = load(draft, detector=self.own_code[0], backbone=self.own_code[1], device=self.device)
-                # `load` cannot check a random score, but on this device most of them repeat themselves.
-                if _has_drifted(opened, tensors) and not _has_drifted(self, tensors):
+                # `load` checks all but a random score, and on this device most of those repeat themselves.
+                is_random = self.facts["detector"]["random"]
+                if is_random and _has_drifted(opened, tensors) and not _has_drifted(self, tensors):
                     raise OodbenchError("It gives other scores when it is opened again.")
             except OodbenchError as error:
                 raise OodbenchError(
