@@ -13,6 +13,7 @@ from ...evaluation.matching import matches
 from ...results.merging import single_runs
 from ...results.result import Result
 from ...results.scores import Row
+from ...results.statistics import beats_guessing
 from ...results.table import Entry, frame_of, over_seeds
 from ...results.wording import counted, duration, interval, listed, with_deviation
 from .. import notes
@@ -39,16 +40,16 @@ class Measurement:
         return _reported(self.grid, self.cell).get(self.entry.clean["ood"], {})
 
     @property
-    def shortfalls(self) -> list[bool]:
-        return list(self.by_figure.values())
+    def papers_row(self) -> tuple[str, str]:
+        """Equal for measurements that answer the same reported figures."""
+        return self.cell.label(self.grid.own - {"ood", "seed", "samples", "attack"}), self.entry.clean["ood"]
 
     @property
-    def by_figure(self) -> dict[tuple[str, ...], bool]:
+    def shortfalls(self) -> dict[str, bool]:
         """For each figure that the paper reports and we measured, whether our whole interval lies under it."""
-        row = (self.cell.label(self.grid.own - {"ood", "seed", "samples", "attack"}), self.entry.clean["ood"])
         ours = {"clean": self.entry.clean} | ({"attacked": self.entry.worst} if self.entry.attacks else {})
         highest = {key: 100 * each["auroc_ci"][1] for key, each in ours.items() if key in self.reported}
-        return {(*row, key): value < self.reported[key] for key, value in highest.items()}
+        return {key: value < self.reported[key] for key, value in highest.items()}
 
     @property
     def authors_attacks(self) -> list[Row]:
@@ -83,16 +84,23 @@ class Experiment:
         for each in self.measurements:
             if any(each.entry.worst["auroc_ci"][1] < row["auroc_ci"][0] for row in each.authors_attacks):
                 return "The authors' attack is too weak: ours leaves far less."
+        if self.claim.robust is not None and any(each.entry.attacks for each in self.measurements):
+            return self._on_robustness(subject)
+        return self._on_figures()
+
+    def _on_robustness(self, subject: object) -> str:
+        attacked = (each.entry for each in self.measurements if each.entry.attacks)
+        is_robust = all(beats_guessing(entry.seeds("worst"), among=1) for entry in attacked)
+        where = "" if any(each.is_papers_network for each in self.measurements) else ", on another network"
+        finding = f"under attack {subject} {'beats' if is_robust else 'does not beat'} guessing"
+        return f"{'Holds' if is_robust == self.claim.robust else 'Does not hold'} in our runs{where}: {finding}."
+
+    def _on_figures(self) -> str:
         alike = [each for each in self.measurements if each.is_papers_network and each.shortfalls]
-        attacked = [each.entry.worst for each in self.measurements if each.entry.attacks]
-        if self.claim.robust is not None and attacked:
-            is_robust = all(row["auroc_ci"][0] > 0.5 for row in attacked)
-            where = "" if any(each.is_papers_network for each in self.measurements) else ", on another network"
-            finding = f"under attack {subject} {'beats' if is_robust else 'does not beat'} guessing"
-            return f"{'Holds' if is_robust == self.claim.robust else 'Does not hold'} in our runs{where}: {finding}."
         # A figure that several runs answer counts once, by the one with the most images.
         by_size = sorted(alike or self.measurements, key=lambda each: each.entry.clean["n_id"])
-        if not (found := list({key: value for each in by_size for key, value in each.by_figure.items()}.values())):
+        figures = {(each.papers_row, key): short for each in by_size for key, short in each.shortfalls.items()}
+        if not (found := list(figures.values())):
             return "Undecided, since our runs have no reported AUROC to stand beside."
         tally = f"ours fall short of {sum(found)} of {counted(len(found), 'reported figure')}"
         if alike:
@@ -144,9 +152,8 @@ def papers(results: Sequence[Result]) -> dict[str, list[Experiment]]:
 
 def headline(experiments: Sequence[Experiment]) -> tuple[Experiment, Measurement] | None:
     """The measurement by which a paper is summed up: on one of its own networks, if there is such a one."""
-    found = (
-        (own, each) for own in experiments if own.claim.headline for each in own.measurements if each.shortfalls[1:]
-    )
+    measured = ((own, each) for own in experiments if own.claim.headline for each in own.measurements)
+    found = ((own, each) for own, each in measured if each.shortfalls.keys() == {"clean", "attacked"})
     return max(found, key=lambda pair: pair[1].is_papers_network, default=None)
 
 
