@@ -87,7 +87,7 @@ def report(
         chapters,
         title=f"{result.detector['name']} on {result.id.name}, {Threat(**result.threat)}",
         verdict=verdict_on(results, [row for run in runs for row in run.rows]),
-        commands=[*dict.fromkeys(each.command for each in results)],
+        commands=[*dict.fromkeys(each.command for each in (result, *(each for run in runs for each in run.sources)))],
         caveats=caveats,
         tested=contents.tested(result, runs),
         flags=contents.flags(runs),

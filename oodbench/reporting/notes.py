@@ -8,6 +8,7 @@ from .._util.digests import digest
 from ..api.threat import Threat
 from ..config.settings import as_text
 from ..config.stored import earlier_defaults
+from ..results.merging import MergedRun
 from ..results.result import Result
 from ..results.scores import TestSet
 from ..results.table import Entry, recipe_of
@@ -142,6 +143,15 @@ def about_training(entry: Entry) -> list[str]:
 def about_images(entries: Sequence[Entry]) -> list[str]:
     sets = [entries[0].runs[0].id, *(entry.runs[0].ood for entry in entries)]
     return [*about_data(entries[0].results, sets), *(sentence for test in sets for sentence in test.overlaps)]
+
+
+def about_parts(runs: Iterable[MergedRun]) -> list[str]:
+    """Why a worst case may lie under that of the attacks in its table."""
+    attacks: dict[str, dict[str, None]] = defaultdict(dict)
+    for part in (part for run in runs for part in run.parts):
+        where = f"the first {len(part.id.images):,} + {len(part.ood.images):,} images against {part.ood.name}"
+        attacks[where] |= dict.fromkeys(part.attacks)
+    return [f"The worst case also counts {listed(names)} on {where}." for where, names in attacks.items()]
 
 
 def about_cost(entries: Sequence[Entry]) -> str:

@@ -19,6 +19,7 @@ from ..results.result import Result, Scores, TestSet
 from ..results.scores import Row
 from ..results.wording import auroc, listed, percent
 from . import plots
+from .notes import about_parts
 from .plots import Figures, Plot
 from .report_attacks import Rerun
 
@@ -94,6 +95,7 @@ def against_set(run: MergedRun, number: int, rerun: Rerun | None) -> Chapter:
     rows = [row for row in run.rows if run.is_attacked or row["attack"] != "worst"]
     note = f"In percent, on {len(run.id.images):,} ID and {len(run.ood.images):,} OOD images."
     note += f" {said}" if run.is_attacked and (said := wording.bracket(rows)) else ""
+    note = " ".join([note, *about_parts([run])])
     return Chapter(f"Against {run.ood.name}", drawn, note, [_cells(row, run.is_attacked) for row in rows])
 
 

@@ -27,7 +27,10 @@ class MergedRun:
     results: list[Result]
     id: TestSet
     ood: TestSet
-    #: For a random detector, the earlier attacks alone, if later ones raised the worst case by chance.
+    #: Runs on its first images alone. Their attacks count in the worst case, and have no rows.
+    parts: Sequence["MergedRun"] = ()
+    #: The scores of the worst case, if they are not those of the rows: with the parts' attacks or, for a random
+    #: detector, without later attacks that raised it by chance.
     lowest: _Sets | None = None
 
     @property
@@ -52,6 +55,11 @@ class MergedRun:
             self.ood.images,
             self.ood.shape,
         )
+
+    @property
+    def sources(self) -> list[Result]:
+        """Every result that its worst case rests on."""
+        return [*self.results, *(part.result for part in self.parts)]
 
     @property
     def attacks(self) -> list[str]:
@@ -101,24 +109,26 @@ def merged(results: Sequence[Result], others: Sequence[Result] = ()) -> list[Mer
     """One for each fitted detector and task, oldest first. `others` only lend their attacks."""
     tasks: dict[str, list[list[MergedRun]]] = defaultdict(list)
     # Oldest first, so that a later result only ever adds to a run.
-    for run in single_runs(sorted([*results, *others], key=lambda each: each.provenance["started"])):
+    every = single_runs(sorted([*results, *others], key=lambda each: each.provenance["started"]))
+    for run in every:
         if same := next((runs for runs in tasks[run.task] if is_same_fit(runs[0].result, run.result)), None):
             same.append(run)
         else:
             tasks[run.task].append([run])
     listed, fits = set(map(id, results)), (runs for task in tasks.values() for runs in task)
-    found = (_merged(runs) for runs in fits if any(id(run.result) in listed for run in runs))
+    found = (_with_parts(_merged(runs), every) for runs in fits if any(id(run.result) in listed for run in runs))
     return sorted(found, key=lambda run: run.result.provenance["started"])
 
 
 def is_same_fit(first: Result, second: Result) -> bool:
-    """For results on the same ID images. An edit of the code makes a new fit only if it changes the scores."""
+    """For results whose ID images start alike. An edit of the code makes a new fit only if it changes the scores."""
     if any(first.detector[key] != second.detector[key] for key in ("name", "settings", "weights")):
         return False
     # The worst of two seeds' draws would be lower than either by luck alone.
     if first.detector["random"] and first.options["seed"] != second.options["seed"]:
         return False
-    a, b = (np.array(result.id.scores["clean"].scores) for result in (first, second))
+    count = min(len(first.id.images), len(second.id.images))
+    a, b = (np.array(result.id.scores["clean"].scores[:count]) for result in (first, second))
     return first.detector["source"] == second.detector["source"] or abs(a - b).max() <= _SAME_SCORES * a.std()
 
 
@@ -129,7 +139,7 @@ def with_smaller_budgets(runs: Iterable[MergedRun]) -> list[MergedRun]:
         alike = (each for each in reversed(found) if (each.seed, each.ood.name) == (run.seed, run.ood.name))
         if smaller := next((each for each in alike if is_same_fit(each.result, run.result)), None):
             inside, outside = _with_smaller_budget((smaller.id, smaller.ood), (run.id, run.ood))
-            run = replace(run, id=inside, ood=outside, lowest=None)
+            run = replace(run, id=inside, ood=outside, parts=(), lowest=None)
         found.append(run)
     return found
 
@@ -142,6 +152,41 @@ def _merged(runs: Sequence[MergedRun]) -> MergedRun:
     lowest = min([sets, *earlier], key=lambda each: _aurocs(each, "worst")[1])
     results = [run.result for run in runs]
     return MergedRun(results=results, id=sets[0], ood=sets[1], lowest=None if lowest is sets else lowest)
+
+
+def _with_parts(run: MergedRun, others: Iterable[MergedRun]) -> MergedRun:
+    """A slow attack often takes only the first images. What it finds there lowers the figure of them all."""
+    for number, part in enumerate(each for each in others if _is_part(each, run)):
+        sets = run.lowest or (run.id, run.ood)
+        lowered = _with_part(sets[0], part.id, number), _with_part(sets[1], part.ood, number)
+        # By chance, a random detector's further draws could raise it.
+        if (_aurocs(lowered, "worst") <= _aurocs(sets, "worst")).all():
+            run = replace(run, lowest=lowered, parts=[*run.parts, part])
+    return run
+
+
+def _is_part(part: MergedRun, run: MergedRun) -> bool:
+    pairs = (part.id.images, run.id.images), (part.ood.images, run.ood.images)
+    return (
+        part.task != run.task
+        and all(some == whole[: len(some)] for some, whole in pairs)
+        and part.result.threat == run.result.threat
+        and part.is_attacked
+        and run.is_attacked
+        and is_same_fit(part.result, run.result)
+    )
+
+
+def _with_part(whole: TestSet, part: TestSet, number: int) -> TestSet:
+    """With the part's attacks, under which the other images keep their clean scores."""
+    clean, rest = whole.scores["clean"], slice(len(part.images), None)
+
+    def padded(own: Scores) -> Scores:
+        selection = own.selection + clean.selection[rest] if own.selection and clean.selection else None
+        return Scores(scores=own.scores + clean.scores[rest], selection=selection)
+
+    further = {f"{name} (part {number})": padded(each) for name, each in part.scores.items() if name != "clean"}
+    return replace(whole, scores=whole.scores | further)
 
 
 def _joined(runs: Sequence[MergedRun]) -> _Sets:

@@ -165,6 +165,50 @@ def test_a_lucky_draw_never_raises_a_random_detector():
     assert (found["worst"], found["new"]) == (0.5, 1)
 
 
+def first_two(result):
+    def cut(test):
+        scores = {name: Scores(scores=each.scores[:2]) for name, each in test.scores.items()}
+        return replace(test, images=test.images[:2], scores=scores)
+
+    return replace(result, id=cut(result.id), ood=list(map(cut, result.ood)))
+
+
+def whole_entry(*results):
+    (table,) = (each for each in tables(results) if len(each.id.images) == 4)
+    return table.entries[0], table
+
+
+@pytest.mark.parametrize("source", [{}, {"source": "edited"}])
+def test_an_attack_on_the_first_images_lowers_the_entry_on_all_of_them(source):
+    whole, part = made("a", [6.0, 7.0, 8.0, -5.0]), later(first_two(made("a", beaten(1), attack="slow")), **source)
+    entry, _ = whole_entry(whole, part)
+    assert {row["attack"]: row["auroc"] for row in entry.rows} == {"clean": 1, "standard": 0.75, "worst": 0.5}
+    assert entry.half["auroc"] == 0.75
+    page = written(whole, part, page="details.md")
+    assert "The worst case also counts slow on the first 2 + 2 images" in page
+    assert page.count(f"(results/{part.stem}.json)") == 2
+
+
+@pytest.mark.parametrize("other", [{"eps": 0.2}, {"images": "fegh"}, {"settings": {"k": 1}}])
+def test_a_part_with_another_budget_other_images_or_another_fit_lowers_nothing(other):
+    entry, _ = whole_entry(made("a", beaten(0)), first_two(made("a", beaten(2), **other)))
+    assert entry.worst["auroc"] == 1
+
+
+def test_the_standard_attack_on_a_part_earns_the_whole_no_rank_and_no_worst_case():
+    part = first_two(made("a", beaten(1)))
+    entry, table = whole_entry(made("a", beaten(0), attack="weak"), part)
+    assert entry.worst["auroc"] == 0.75 and not table.ranks
+    assert whole_entry(unattacked(made("a", beaten(0))), part)[0].worst["auroc"] == 1
+
+
+def test_a_lucky_draw_on_a_part_never_raises_a_random_detector():
+    part = first_two(made("a", beaten(0), attack="new"))
+    lucky = part.ood[0].scores | {"new": Scores(scores=[6.0, 7.0], selection=[-9.0] * 2)}
+    entry, _ = whole_entry(as_random(made("a", beaten(2))), as_random(part, ood=[replace(part.ood[0], scores=lucky)]))
+    assert entry.worst["auroc"] == 0.5
+
+
 def test_ties_follow_the_paired_test_and_not_the_intervals():
     beaten_images = {"a": range(40), "b": range(41), "c": range(50), "d": range(48, 100), "e": range(90)}
     (table,) = tables([sampled(name, images) for name, images in beaten_images.items()])

@@ -42,7 +42,8 @@ class Listing:
 
     @property
     def results(self) -> list[Result]:
-        return list({id(result): result for entry in self.entries for result in entry.results}.values())
+        sources = (result for entry in self.entries for run in entry.runs for result in run.sources)
+        return list({id(result): result for result in sources}.values())
 
     @property
     def rank(self) -> int | None:
