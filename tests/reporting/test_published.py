@@ -17,6 +17,7 @@ from oodbench.evaluation.replay import is_detector_of
 from oodbench.fitting.saving import weights_name
 from oodbench.models.load.checkpoints import Checkpoint
 from oodbench.models.load.saved_backbones import read_record, saved_backbone
+from oodbench.reporting.leaderboard.claims import papers
 from oodbench.results.metrics import half_attacked, metrics
 from oodbench.results.ranks import tables
 from oodbench.results.scores import Scores, sides
@@ -59,6 +60,12 @@ def test_no_constant_noise_or_clamp_of_another_entry_outranks_outlier_at():
     best = {name: max(each) for name, each in clamped.items()}
     assert max(best.values()) < first.half["auroc"], best
     assert max(each for name, each in best.items() if name != "outlier-at") == pytest.approx(0.596, abs=5e-4)
+
+
+def test_a_verdict_counts_the_reported_figure_of_each_attack():
+    stored = [Result.load(each) for each in BOARD.glob("results/cifar10-aros-*.json")]
+    (experiment,) = (each for each in papers(stored)["AROS"] if each.name == "aros-autoattack")
+    assert "2 of 2 reported figures" in experiment.verdict
 
 
 def test_the_committed_backbone_is_the_one_beneath_the_results_that_name_it():

@@ -39,10 +39,10 @@ class Measurement:
         """In percent, `clean` and `attacked`."""
         return _reported(self.grid, self.cell).get(self.entry.clean["ood"], {})
 
-    @property
-    def papers_row(self) -> tuple[str, str]:
-        """Equal for measurements that answer the same reported figures."""
-        return self.cell.label(self.grid.own - {"ood", "seed", "samples", "attack"}), self.entry.clean["ood"]
+    def figure(self, key: str) -> tuple[object, ...]:
+        """Equal for measurements that answer the same reported figure, which is `clean` or `attacked`."""
+        row = self.cell.label(self.grid.own - {"ood", "seed", "samples", "attack"})
+        return row, self.entry.clean["ood"], key, self.reported[key]
 
     @property
     def shortfalls(self) -> dict[str, bool]:
@@ -99,7 +99,7 @@ class Experiment:
         alike = [each for each in self.measurements if each.is_papers_network and each.shortfalls]
         # A figure that several runs answer counts once, by the one with the most images.
         by_size = sorted(alike or self.measurements, key=lambda each: each.entry.clean["n_id"])
-        figures = {(each.papers_row, key): short for each in by_size for key, short in each.shortfalls.items()}
+        figures = {each.figure(key): short for each in by_size for key, short in each.shortfalls.items()}
         if not (found := list(figures.values())):
             return "Undecided, since our runs have no reported AUROC to stand beside."
         tally = f"ours fall short of {sum(found)} of {counted(len(found), 'reported figure')}"
