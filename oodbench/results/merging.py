@@ -166,10 +166,10 @@ def _with_parts(run: MergedRun, others: Iterable[MergedRun]) -> MergedRun:
 
 
 def _is_part(part: MergedRun, run: MergedRun) -> bool:
-    pairs = (part.id.images, run.id.images), (part.ood.images, run.ood.images)
+    pairs = (part.id, run.id), (part.ood, run.ood)
     return (
         part.task != run.task
-        and all(some == whole[: len(some)] for some, whole in pairs)
+        and all(some.name == whole.name and some.images == whole.images[: len(some.images)] for some, whole in pairs)
         and part.result.threat == run.result.threat
         and part.is_attacked
         and run.is_attacked
