@@ -81,13 +81,15 @@ def report(
     for caveat in caveats:
         progress.say(caveat)
 
+    # The verdict leaves out the parts, since an attack on a few images cannot vouch for the figure of them all.
     results = [result, *(each for run in runs for each in run.results)]
+    sources = [result, *(each for run in runs for each in run.sources)]
     _write(
         page,
         chapters,
         title=f"{result.detector['name']} on {result.id.name}, {Threat(**result.threat)}",
         verdict=verdict_on(results, [row for run in runs for row in run.rows]),
-        commands=[*dict.fromkeys(each.command for each in (result, *(each for run in runs for each in run.sources)))],
+        commands=[*dict.fromkeys(each.command for each in sources)],
         caveats=caveats,
         tested=contents.tested(result, runs),
         flags=contents.flags(runs),
